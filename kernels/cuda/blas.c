@@ -1,0 +1,252 @@
+#include "kernels/cuda/blas.h"
+
+#include <cublasLt.h>
+#include <stdio.h>
+
+#include "base/array.h"
+#include "base/memory.h"
+#include "kernels/cuda/dynamic.h"
+#include "kernels/cuda/products.h"
+
+/* What NVIDIA advises for Hopper; with less, its best kernels are passed over. */
+static const size_t WORKSPACE_BYTES = 32 << 20;
+
+enum {
+    MOST_FP8_TOKENS = 1 << 16
+};
+
+typedef struct {
+    int tokens, rows, columns, dtype, has_bias, output_dtype;
+} product_shape;
+
+/* cuBLASLt is column-major, so it computes output^T = weight * input^T. */
+typedef struct {
+    product_shape shape;
+    cublasLtMatmulDesc_t operation;
+    cublasLtMatrixLayout_t weight, input, output;
+    cublasLtMatmulAlgo_t algorithm;
+    bool found;
+} product_plan;
+
+struct lks_blas {
+    LKS_FUNCTION(cublasLtCreate);
+    LKS_FUNCTION(cublasLtDestroy);
+    LKS_FUNCTION(cublasLtGetStatusString);
+    LKS_FUNCTION(cublasLtMatmul);
+    LKS_FUNCTION(cublasLtMatmulAlgoGetHeuristic);
+    LKS_FUNCTION(cublasLtMatmulDescCreate);
+    LKS_FUNCTION(cublasLtMatmulDescDestroy);
+    LKS_FUNCTION(cublasLtMatmulDescSetAttribute);
+    LKS_FUNCTION(cublasLtMatmulPreferenceCreate);
+    LKS_FUNCTION(cublasLtMatmulPreferenceDestroy);
+    LKS_FUNCTION(cublasLtMatmulPreferenceSetAttribute);
+    LKS_FUNCTION(cublasLtMatrixLayoutCreate);
+    LKS_FUNCTION(cublasLtMatrixLayoutDestroy);
+
+    lks_device *device;
+    cublasLtHandle_t handle;
+    cublasLtMatmulPreference_t preference;
+    void *workspace;
+    float *token_scales;           /* [MOST_FP8_TOKENS], after the workspace */
+    LKS_ARRAY(product_plan) plans; /* few, since steps are padded to a ladder of sizes */
+};
+
+static bool check(lks_blas *blas, cublasStatus_t status) {
+    return status == CUBLAS_STATUS_SUCCESS ||
+           lks_cuda_fail(blas->device, "cuBLASLt", blas->cublasLtGetStatusString(status));
+}
+
+static bool load(lks_blas *blas, lks_error *error) {
+    const lks_symbol symbols[] = {
+        LKS_SYMBOL(blas, cublasLtCreate),
+        LKS_SYMBOL(blas, cublasLtDestroy),
+        LKS_SYMBOL(blas, cublasLtGetStatusString),
+        LKS_SYMBOL(blas, cublasLtMatmul),
+        LKS_SYMBOL(blas, cublasLtMatmulAlgoGetHeuristic),
+        LKS_SYMBOL(blas, cublasLtMatmulDescCreate),
+        LKS_SYMBOL(blas, cublasLtMatmulDescDestroy),
+        LKS_SYMBOL(blas, cublasLtMatmulDescSetAttribute),
+        LKS_SYMBOL(blas, cublasLtMatmulPreferenceCreate),
+        LKS_SYMBOL(blas, cublasLtMatmulPreferenceDestroy),
+        LKS_SYMBOL(blas, cublasLtMatmulPreferenceSetAttribute),
+        LKS_SYMBOL(blas, cublasLtMatrixLayoutCreate),
+        LKS_SYMBOL(blas, cublasLtMatrixLayoutDestroy),
+    };
+    char name[32];
+    snprintf(name, sizeof name, "libcublasLt.so.%d", CUBLAS_VER_MAJOR);
+    return lks_load_library(name, symbols, LKS_LENGTH(symbols), error);
+}
+
+static void prefer(lks_blas *blas, cublasLtMatmulPreferenceAttributes_t what, const void *value,
+                   size_t bytes) {
+    check(blas, blas->cublasLtMatmulPreferenceSetAttribute(blas->preference, what, value, bytes));
+}
+
+lks_blas *lks_blas_open(lks_device *device, lks_error *error) {
+    lks_blas *blas = LKS_NEW(lks_blas, 1);
+    blas->device = device;
+    blas->workspace =
+        device->runtime->allocate(device, WORKSPACE_BYTES + MOST_FP8_TOKENS * sizeof(float), error);
+    bool loaded = blas->workspace && load(blas, error);
+    blas->token_scales = loaded ? (float *)((char *)blas->workspace + WORKSPACE_BYTES) : NULL;
+    if (loaded && check(blas, blas->cublasLtCreate(&blas->handle)) &&
+        check(blas, blas->cublasLtMatmulPreferenceCreate(&blas->preference))) {
+        /* Split sums stay in FP32 until the end. */
+        uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+        prefer(blas, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions);
+        uint32_t alignment = 16; /* all that ops are promised; it would assume 256 */
+        for (int matrix = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+             matrix <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES; matrix++) {
+            prefer(blas, matrix, &alignment, sizeof alignment);
+        }
+        prefer(blas, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &WORKSPACE_BYTES, sizeof(size_t));
+    }
+    if (!loaded || !device->runtime->healthy(device, error)) {
+        lks_blas_close(blas);
+        return NULL;
+    }
+    return blas;
+}
+
+void lks_blas_close(lks_blas *blas) {
+    if (!blas) {
+        return;
+    }
+    for (size_t i = 0; i < blas->plans.count; i++) {
+        const product_plan *plan = &blas->plans.items[i];
+        blas->cublasLtMatmulDescDestroy(plan->operation);
+        blas->cublasLtMatrixLayoutDestroy(plan->weight);
+        blas->cublasLtMatrixLayoutDestroy(plan->input);
+        blas->cublasLtMatrixLayoutDestroy(plan->output);
+    }
+    if (blas->preference) {
+        blas->cublasLtMatmulPreferenceDestroy(blas->preference);
+    }
+    if (blas->handle) {
+        blas->cublasLtDestroy(blas->handle);
+    }
+    blas->device->runtime->release(blas->device, blas->workspace);
+    free(blas->plans.items);
+    free(blas);
+}
+
+static bool set(lks_blas *blas, const product_plan *plan, cublasLtMatmulDescAttributes_t what,
+                const void *value, size_t bytes) {
+    return check(blas, blas->cublasLtMatmulDescSetAttribute(plan->operation, what, value, bytes));
+}
+
+static bool lay_out(lks_blas *blas, cublasLtMatrixLayout_t *layout, lks_dtype dtype, int rows,
+                    int columns, size_t stride) {
+    cudaDataType type = dtype == LKS_F32   ? CUDA_R_32F
+                        : dtype == LKS_FP8 ? CUDA_R_8F_E4M3
+                                           : CUDA_R_16BF;
+    return check(blas,
+                 blas->cublasLtMatrixLayoutCreate(layout, type, columns, rows, (int64_t)stride));
+}
+
+/* A scale for each row of the weight and each token. It takes both or neither, and only from 12.9.
+ */
+static bool scale_by_vectors(lks_blas *blas, const product_plan *plan) {
+#if CUBLAS_VERSION >= 120900
+    int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+    int8_t in_tensor_cores = 1; /* where our own kernel adds too */
+    return blas->cublasLtMatmulDescSetAttribute(plan->operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                                                &mode, sizeof mode) == CUBLAS_STATUS_SUCCESS &&
+           set(blas, plan, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, &mode, sizeof mode) &&
+           set(blas, plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &in_tensor_cores,
+               sizeof in_tensor_cores);
+#else
+    (void)blas;
+    (void)plan;
+    return false;
+#endif
+}
+
+static const float *row_scales(const lks_matrix *weight) {
+    return (const float *)((const char *)weight->data +
+                           lks_matrix_planes(weight).row_scales_offset);
+}
+
+static const float *token_scales(const lks_blas *blas, lks_scaling scaling) {
+    return scaling.kind == LKS_QUANTISE_STATIC ? blas->token_scales : scaling.scales;
+}
+
+/* The choice of an algorithm looks at these too. */
+static bool set_pointers(lks_blas *blas, const product_plan *plan, const lks_linear_args *args) {
+    const float *rows = row_scales(&args->weight);
+    const float *tokens = token_scales(blas, args->input_scaling);
+    return set(blas, plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &args->bias, sizeof args->bias) &&
+           (plan->shape.dtype != LKS_FP8 ||
+            (set(blas, plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &rows, sizeof rows) &&
+             set(blas, plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &tokens, sizeof tokens)));
+}
+
+static bool describe(lks_blas *blas, product_plan *plan, const lks_linear_args *args) {
+    product_shape shape = plan->shape;
+    size_t weight_stride =
+        lks_matrix_planes(&args->weight).code_stride * 8 / lks_dtype_bits(shape.dtype);
+    cublasOperation_t transpose = CUBLAS_OP_T;
+    cublasLtEpilogue_t epilogue = args->bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    return check(blas, blas->cublasLtMatmulDescCreate(&plan->operation, CUBLAS_COMPUTE_32F,
+                                                      CUDA_R_32F)) &&
+           set(blas, plan, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose) &&
+           set(blas, plan, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue) &&
+           lay_out(blas, &plan->weight, shape.dtype, shape.rows, shape.columns, weight_stride) &&
+           lay_out(blas, &plan->input, shape.dtype, shape.tokens, shape.columns, shape.columns) &&
+           lay_out(blas, &plan->output, shape.output_dtype, shape.tokens, shape.rows, shape.rows) &&
+           (shape.dtype != LKS_FP8 || scale_by_vectors(blas, plan)) &&
+           set_pointers(blas, plan, args);
+}
+
+static const product_plan *find_plan(lks_blas *blas, const lks_linear_args *args) {
+    product_plan plan = {.shape = {.tokens = args->tokens,
+                                   .rows = args->weight.rows,
+                                   .columns = args->weight.columns,
+                                   .dtype = args->weight.dtype,
+                                   .has_bias = args->bias != NULL,
+                                   .output_dtype = args->output_dtype}};
+    for (size_t i = 0; i < blas->plans.count; i++) {
+        if (memcmp(&blas->plans.items[i].shape, &plan.shape, sizeof plan.shape) == 0) {
+            return &blas->plans.items[i];
+        }
+    }
+    cublasLtMatmulHeuristicResult_t best = {0};
+    int found = 0;
+    plan.found = describe(blas, &plan, args) &&
+                 blas->cublasLtMatmulAlgoGetHeuristic(
+                     blas->handle, plan.operation, plan.weight, plan.input, plan.output,
+                     plan.output, blas->preference, 1, &best, &found) == CUBLAS_STATUS_SUCCESS &&
+                 found > 0;
+    plan.algorithm = best.algo;
+    LKS_PUSH(&blas->plans, plan);
+    return &blas->plans.items[blas->plans.count - 1];
+}
+
+/* With FP8, every vector and matrix must start and end on a multiple of 16 bytes. */
+static bool suits(const lks_blas *blas, const lks_linear_args *args) {
+    if (args->weight.dtype != LKS_FP8) {
+        return args->weight.dtype == LKS_BF16;
+    }
+    return args->input_scaling.kind && args->output_dtype == LKS_BF16 &&
+           args->weight.rows % 16 == 0 && args->tokens % 4 == 0 &&
+           args->tokens <= MOST_FP8_TOKENS &&
+           (uintptr_t)token_scales(blas, args->input_scaling) % 16 == 0;
+}
+
+bool lks_blas_multiply(lks_device *device, const lks_linear_args *args) {
+    lks_blas *blas = lks_cuda(device)->blas;
+    const product_plan *plan = suits(blas, args) ? find_plan(blas, args) : NULL;
+    const float one = 1;
+    const float nothing = 0;
+    if (!plan || !plan->found || !set_pointers(blas, plan, args)) {
+        return false;
+    }
+    if (args->input_scaling.kind == LKS_QUANTISE_STATIC) {
+        lks_cuda_repeat_scale(device, args->input_scaling.scales, blas->token_scales, args->tokens);
+    }
+    check(blas, blas->cublasLtMatmul(blas->handle, plan->operation, &one, args->weight.data,
+                                     plan->weight, args->input, plan->input, &nothing, args->output,
+                                     plan->output, args->output, plan->output, &plan->algorithm,
+                                     blas->workspace, WORKSPACE_BYTES, lks_cuda(device)->stream));
+    return true;
+}

@@ -1,0 +1,60 @@
+/* Between BF16 and FP8, a vector at a time. */
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include "kernels/cuda/primitives.cuh"
+
+constexpr int GROUP_LANES = LKS_QUANTISATION_GROUP / VECTOR;
+
+__device__ inline float peak_of(uint4 vector) {
+    floats values = unpack(vector);
+    float peak = 0;
+#pragma unroll
+    for (float value : values.at) {
+        peak = fmaxf(peak, fabsf(value));
+    }
+    return peak;
+}
+
+/* The two codes are the low bytes. */
+__device__ inline uint32_t quantise_pair(uint32_t pair, float scale) {
+    float inverse = __frcp_rn(scale);
+    float2 scaled = {__fmul_rn(low_of(pair), inverse), __fmul_rn(high_of(pair), inverse)};
+    return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+}
+
+__device__ inline uint2 quantise(uint4 v, float scale) {
+    return {quantise_pair(v.x, scale) | quantise_pair(v.y, scale) << 16,
+            quantise_pair(v.z, scale) | quantise_pair(v.w, scale) << 16};
+}
+
+/* Elements `index` and `index + 1` of an output that is FP8 if it has a scale, and else BF16. */
+__device__ inline void store_activations(void *output, size_t index, uint32_t pair,
+                                         const float *scale) {
+    if (scale) {
+        static_cast<uint16_t *>(output)[index / 2] = (uint16_t)quantise_pair(pair, *scale);
+    } else {
+        static_cast<uint32_t *>(output)[index / 2] = pair;
+    }
+}
+
+/* pair * factors + terms in BF16, which keeps subnormals. Adding -0 changes nothing. */
+__device__ inline uint32_t multiply_pair(uint32_t pair, uint32_t factors,
+                                         uint32_t terms = 0x80008000) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(terms));
+    return pair;
+}
+
+/* Bytes FIRST and FIRST + 1 as BF16, exactly. An E4M3 code's bits, put in a BF16's place, are its
+ * value over 2^120. NaN comes out as 480. */
+template <int FIRST>
+__device__ inline uint32_t widen_pair(uint32_t codes) {
+    uint32_t high_bytes = __byte_perm(codes, 0, FIRST ? 0x3424 : 0x1404);
+    return multiply_pair(high_bytes & 0x80008000 | high_bytes >> 4 & 0x07F007F0, 0x7B807B80);
+}
+
+__device__ inline uint4 widen(uint2 codes) {
+    return {widen_pair<0>(codes.x), widen_pair<2>(codes.x), widen_pair<0>(codes.y),
+            widen_pair<2>(codes.y)};
+}

@@ -1,0 +1,68 @@
+/* The kernels that the linear and experts ops are made of. */
+#pragma once
+
+#include "kernels/cuda/cuda_device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    LKS_NARROW_TILE = LKS_SMALLEST_EXPERT_TILE,
+    LKS_WIDE_TILE = 128,
+};
+
+/* output[route] = input[route / routes_per_input] * weight^T + bias, gated if there is a gate.
+ *
+ * A grouped product takes the routes in the sorted tiles, each with its expert's weight and bias. A
+ * dense one has no tiles, and a route for each token. */
+typedef struct {
+    const void *input;
+    lks_scaling input_scaling;
+    int input_width; /* of its rows, of which the weight meets the first weight.columns */
+    int tokens, routes_per_input;
+    lks_matrix weight; /* the first expert's, as is the bias */
+    lks_planes planes; /* of the weight; kernels have no time to divide */
+    const lks_bf16 *bias;
+    lks_gate_kind gate;
+    void *output;
+    lks_dtype output_dtype;    /* BF16; F32 only without a gate, and FP8 only with one */
+    const float *output_scale; /* for FP8 */
+    lks_experts_scratch sorted;
+    int most_tiles;
+    /* A lone token's routes need no sorting: if these are given, each of them is a tile. */
+    const lks_expert_route *lone_routes;
+    lks_range held;
+} lks_product_args;
+
+/* For a few routes an expert, in any format. The weight meets whole rows of the input. */
+void lks_cuda_narrow_product(lks_device *device, const lks_product_args *args);
+
+/* Products of one format and one shape of output, which share a launch. */
+typedef struct {
+    lks_product_args at[LKS_LEAVES];
+    int count;
+} lks_products;
+
+/* For many. An output's terms are added in the order of their columns, so its bits depend neither
+ * on the other routes nor on the other rows of the weight. The first has no FP8 output. */
+void lks_cuda_wide_bf16_product(lks_device *device, const lks_products *products);
+void lks_cuda_wide_packed_product(lks_device *device, const lks_products *products);
+
+/* For the library's products: the quantise op of an input that is twice as wide and is gated first,
+ * and one scale written out for every token. */
+void lks_cuda_gate_and_quantise(lks_device *device, const lks_quantise_args *args,
+                                lks_gate_kind gate);
+void lks_cuda_repeat_scale(lks_device *device, const float *scale, float *copies, int count);
+
+void lks_cuda_sort_routes(lks_device *device, const lks_experts_args *args,
+                          const lks_experts_scratch *scratch, int tile_routes);
+
+/* The first also tallies a lone token's routes, which must then not have been sorted. */
+void lks_cuda_sum_routes(lks_device *device, const lks_experts_args *args, const lks_bf16 *results);
+void lks_cuda_sum_routes_in_tree(lks_device *device, const lks_experts_args *args,
+                                 const lks_bf16 *results);
+
+#ifdef __cplusplus
+}
+#endif
