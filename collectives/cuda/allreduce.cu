@@ -1,0 +1,219 @@
+/* One-shot and two-shot allreduce, with the norm fused in. A crew takes a token at a time. */
+#include "collectives/cuda/lanes.cuh"
+#include "kernels/cuda/norm.cuh"
+#include "kernels/cuda/tree.cuh"
+
+/* Marks a word of the inbox as not yet written: a pair of BF16 zeros, the high one negative. It is
+ * compared as bits, and a sender that has this very pair sends +0, which sums to the same. */
+constexpr uint32_t EMPTY = 0x80000000;
+
+static __device__ bool has_empty_word(uint4 v) {
+    return v.x == EMPTY || v.y == EMPTY || v.z == EMPTY || v.w == EMPTY;
+}
+
+static __device__ uint4 without_empty_words(uint4 v) {
+    auto word = [](uint32_t bits) { return bits == EMPTY ? 0 : bits; };
+    return {word(v.x), word(v.y), word(v.z), word(v.w)};
+}
+
+/* In rank order, or in the tree, for which there are just RANKS ranks. */
+template <int RANKS>
+static __device__ uint4 sum_terms(const uint4 (&terms)[RANKS], int ranks, bool in_tree) {
+    if (in_tree) {
+        return add_in_tree<RANKS>(terms);
+    }
+    floats sum = {};
+#pragma unroll
+    for (int rank = 0; rank < RANKS; rank++) {
+        if (rank < ranks) {
+            accumulate(sum, terms[rank]);
+        }
+    }
+    return pack(sum);
+}
+
+template <typename Crew, typename Sum, typename Store>
+static __device__ void finish_token(const lks_add_norm_args &norm, Crew &crew, int token, Sum sum,
+                                    Store store) {
+    if (norm.weight) {
+        add_norm_token(norm, crew, token, sum, store);
+        return;
+    }
+    auto *output = static_cast<lks_bf16 *>(norm.output) + (size_t)token * norm.hidden;
+    for (int column = crew.member() * VECTOR; column < norm.hidden;
+         column += crew.size() * VECTOR) {
+        store(reinterpret_cast<uint4 *>(output + column), sum(column));
+    }
+}
+
+/* Writes `own` to this rank's slot on every peer, waits until their vectors have replaced the marks
+ * in its own inbox, and marks those slots empty again. The data is its own flag, so this takes one
+ * trip and no fence. `slots` points at this thread's vector in the slot of rank 0. */
+template <int RANKS>
+static __device__ uint4 trade_and_sum(const lks_peers &peers, uint4 own, lks_bf16 *slots,
+                                      size_t slot_stride, bool in_tree) {
+    own = without_empty_words(own);
+    uint4 terms[RANKS];
+#pragma unroll
+    for (int peer = 0; peer < RANKS; peer++) {
+        bool other = peer < peers.ranks && peer != peers.rank;
+        terms[peer] = other ? uint4{EMPTY} : own;
+        if (other) {
+            store_relaxed(lks_on_peer(&peers, peer, slots + peers.rank * slot_stride), own);
+        }
+    }
+    patience wait;
+    int awaited;
+    do {
+#pragma unroll
+        for (int peer = 0; peer < RANKS; peer++) {
+            if (has_empty_word(terms[peer])) {
+                terms[peer] = load_relaxed(slots + peer * slot_stride);
+            }
+        }
+        awaited = -1;
+#pragma unroll
+        for (int peer = 0; peer < RANKS; peer++) {
+            awaited = has_empty_word(terms[peer]) ? peer : awaited;
+        }
+    } while (awaited >= 0 && !wait.runs_out(peers, awaited));
+#pragma unroll
+    for (int peer = 0; peer < RANKS; peer++) {
+        if (peer < peers.ranks && peer != peers.rank) {
+            store_relaxed(slots + peer * slot_stride, {EMPTY, EMPTY, EMPTY, EMPTY});
+        }
+    }
+    return sum_terms(terms, peers.ranks, in_tree);
+}
+
+/* A lane alternates between two halves of the inbox. A peer writes to a half again two turns later,
+ * after it has received this rank's next turn, which was sent after the half was emptied: the end
+ * of the kernel orders those two, or the fence does. */
+template <int RANKS, typename Crew>
+static __global__ void __launch_bounds__(Crew::MOST_BLOCK_THREADS)
+    one_shot(const __grid_constant__ lks_peers peers, lks_peer_allreduce_args args) {
+    const lks_add_norm_args &norm = args.norm;
+    admit_successor_early(peers);
+    prefetch_norm_weight(norm);
+    Crew crew;
+    await_predecessor();
+    lks_lane *lane = lane_of(peers, peers.rank, crew.number());
+    uint32_t turn = lane->turns;
+    size_t slot_stride = (size_t)args.inbox_tokens * norm.hidden;
+    for (int token = crew.number(); token < norm.tokens; token += crew.crews(), turn++) {
+        if (token != crew.number()) {
+            __threadfence_system();
+        }
+        const lks_bf16 *input = norm.input + (size_t)token * norm.hidden;
+        lks_bf16 *slots =
+            args.inbox + turn % 2 * peers.ranks * slot_stride + crew.number() * norm.hidden;
+        auto sum = [&](int column) {
+            uint4 own = load_vector(input + column);
+            uint4 total =
+                trade_and_sum<RANKS>(peers, own, slots + column, slot_stride, args.in_tree);
+            if (token + crew.crews() >= norm.tokens &&
+                column + crew.size() * VECTOR >= norm.hidden) {
+                admit_successor();
+            }
+            return total;
+        };
+        finish_token(norm, crew, token, sum, store_here());
+    }
+    crew.meet(); /* every thread has read the turn */
+    if (crew.member() == 0) {
+        lane->turns = turn;
+    }
+}
+
+template <int RANKS>
+struct store_everywhere {
+    const lks_peers &peers;
+
+    template <typename T>
+    __device__ void operator()(T *address, T value) const {
+#pragma unroll
+        for (int peer = 0; peer < RANKS; peer++) {
+            if (peer < peers.ranks) {
+                *static_cast<T *>(lks_on_peer(&peers, peer, address)) = value;
+            }
+        }
+    }
+};
+
+/* Each rank reads its share of the tokens from every peer's input, finishes them, and writes them
+ * to every peer's output. Nothing is staged. The first meeting says that all inputs are written and
+ * all outputs free; the second, over all lanes, that every output is whole. */
+template <int RANKS>
+static __global__ void __launch_bounds__(NORM_MAX_THREADS)
+    two_shot(const __grid_constant__ lks_peers peers, lks_add_norm_args norm, lks_range own,
+             bool in_tree) {
+    admit_successor_early(peers);
+    prefetch_norm_weight(norm);
+    await_predecessor();
+    meet_peers(peers);
+    block_crew crew;
+    for (int token = own.first + blockIdx.x; token < own.first + own.count; token += gridDim.x) {
+        const lks_bf16 *input = norm.input + (size_t)token * norm.hidden;
+        auto sum = [&](int column) {
+            uint4 terms[RANKS] = {};
+#pragma unroll
+            for (int peer = 0; peer < RANKS; peer++) {
+                if (peer < peers.ranks) {
+                    terms[peer] = load_relaxed(lks_on_peer(&peers, peer, input + column));
+                }
+            }
+            return sum_terms(terms, peers.ranks, in_tree);
+        };
+        finish_token(norm, crew, token, sum, store_everywhere<RANKS>{peers});
+    }
+    meet_peers(peers);
+}
+
+template <typename Crew>
+static auto one_shot_for(int ranks) {
+    return ranks <= 2 ? one_shot<2, Crew> : ranks <= 4 ? one_shot<4, Crew> : one_shot<8, Crew>;
+}
+
+void lks_cuda_one_shot(lks_device *device, const lks_peers *peers,
+                       const lks_peer_allreduce_args *args) {
+    /* Below this, a block waits on latency alone, and more blocks gain nothing. Nor do clusters
+     * that take over half of the multiprocessors, since they then queue for room. */
+    constexpr int LEAST_THREADS = 128;
+    int threads = norm_threads(args->norm.hidden);
+    int tokens = args->norm.tokens;
+    int lanes = (int)lks_min(tokens, lks_min(resident_lanes(peers, threads), args->inbox_tokens));
+    int blocks = 1;
+    while (lks_cuda(device)->hopper && blocks < NORM_MAX_BLOCKS && lanes == tokens &&
+           4 * blocks * lanes <= peers->processors && 2 * blocks * LEAST_THREADS <= threads) {
+        blocks *= 2;
+    }
+    launch_with_peers(device, "one_shot",
+                      blocks > 1 ? one_shot_for<cluster_crew>(peers->ranks)
+                                 : one_shot_for<block_crew>(peers->ranks),
+                      {lanes * blocks, (int)blocks_for(threads, blocks * WARP) * WARP, 0, blocks},
+                      peers, *args);
+}
+
+void lks_cuda_two_shot(lks_device *device, const lks_peers *peers,
+                       const lks_peer_allreduce_args *args) {
+    const lks_add_norm_args &norm = args->norm;
+    int threads = norm_threads(norm.hidden);
+    int lanes =
+        (int)lks_min(lks_divide_up(norm.tokens, peers->ranks), resident_lanes(peers, threads));
+    auto kernel = peers->ranks <= 2 ? two_shot<2> : peers->ranks <= 4 ? two_shot<4> : two_shot<8>;
+    launch_with_peers(device, "two_shot", kernel, {lanes, threads}, peers, norm,
+                      lks_share(norm.tokens, peers->rank, peers->ranks), args->in_tree);
+}
+
+static __global__ void empty_inbox(uint32_t *words, size_t count) {
+    await_predecessor();
+    if (size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; i < count) {
+        words[i] = EMPTY;
+    }
+}
+
+void lks_cuda_empty_inbox(lks_device *device, lks_bf16 *inbox, size_t bytes) {
+    size_t count = bytes / sizeof(uint32_t);
+    launch(device, "empty_inbox", empty_inbox, {blocks_for(count, 256), 256},
+           reinterpret_cast<uint32_t *>(inbox), count);
+}
