@@ -1,0 +1,78 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 DESCRIPTION "Batch LLM inference over MPI" LANGUAGES C)
+
+option(LOCKSTEP_CUDA "Build the CUDA kernels, where nvcc exists" ON)
+option(LOCKSTEP_TESTS "Build the tests, where cmocka exists" ON)
+option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(LOCKSTEP_FUZZ "Build the fuzzers, with sanitizers; needs clang" OFF)
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
+
+# Everything but main() is one library, which the program and the tests link.
+set(folders base kernels weights collectives moe_ep rank launcher)
+list(TRANSFORM folders APPEND "/*.c" OUTPUT_VARIABLE c_patterns)
+list(TRANSFORM folders APPEND "/*.cu" OUTPUT_VARIABLE cuda_patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${c_patterns} ${cuda_patterns})
+list(REMOVE_ITEM sources launcher/main.c)
+if(CMAKE_CUDA_COMPILER AND LOCKSTEP_CUDA)
+  list(FILTER sources EXCLUDE REGEX "without_cuda\\.c$")
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  if(CUDNN_INCLUDE_DIR)
+    list(FILTER sources EXCLUDE REGEX "without_cudnn\\.c$")
+    target_include_directories(lockstep_dependencies SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
+  else()
+    message(STATUS "cudnn.h was not found, so images will take a slower attention kernel")
+    list(FILTER sources EXCLUDE REGEX "/cudnn_")
+  endif()
+else()
+  list(FILTER sources EXCLUDE REGEX "/cuda/")
+endif()
+
+add_library(lockstep_core STATIC ${sources})
+target_include_directories(lockstep_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(lockstep_core PUBLIC _GNU_SOURCE LKS_VERSION="${PROJECT_VERSION}")
+target_link_libraries(lockstep_core PUBLIC lockstep_dependencies)
+
+set(c_options -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+    -fno-math-errno -ffp-contract=off)
+if(LOCKSTEP_WERROR)
+  list(APPEND c_options -Werror)
+endif()
+if(LOCKSTEP_FUZZ)
+  # Instrumented loops cannot be vectorised as their pragmas ask.
+  list(APPEND c_options -fsanitize=fuzzer-no-link -Wno-pass-failed)
+endif()
+if(LOCKSTEP_SANITIZE OR LOCKSTEP_FUZZ)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  list(APPEND c_options ${sanitizers} -g -fno-omit-frame-pointer)
+  target_link_options(lockstep_core PUBLIC ${sanitizers})
+endif()
+target_compile_options(lockstep_core PUBLIC "$<$<COMPILE_LANGUAGE:C>:${c_options}>")
+if(CMAKE_CUDA_COMPILER AND LOCKSTEP_CUDA)
+  lockstep_use_cuda(lockstep_core)
+endif()
+
+set(commit_source ${PROJECT_BINARY_DIR}/commit.c)
+add_custom_target(commit BYPRODUCTS ${commit_source}
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${commit_source}
+          -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake)
+add_executable(lockstep launcher/main.c ${commit_source})
+add_dependencies(lockstep commit)
+target_link_libraries(lockstep PRIVATE lockstep_core)
+include(cmake/package.cmake)
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
