@@ -1,8 +1,10 @@
 #include "collectives/world.h"
 
 #include <link.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -29,6 +31,8 @@ bool lks_world_join(lks_world *world, double stall_timeout, lks_error *error) {
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
     /* System V segments go with their last user, where files in /dev/shm outlive a killed job. */
     setenv("OMPI_MCA_shmem_sysv_priority", "100", 0);
+    /* A rank leaves when it finds its launcher gone, which a stopped one would never see. */
+    prctl(PR_SET_PDEATHSIG, SIGCONT);
     lks_cores_unpin();
 
     lks_watchdog *watchdog = lks_watchdog_start(stall_timeout);

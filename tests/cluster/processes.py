@@ -12,6 +12,7 @@ import pytest
 from tests.launcher.batch.jobs import wait_until
 
 PTRACE_SEIZE, PTRACE_INTERRUPT = 0x4206, 0x4207
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def rank_of(pid):
@@ -62,6 +63,17 @@ def leaving_nothing(ranks):
         for pid in ranks:
             if not is_gone(pid):
                 os.kill(pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def adopting_orphans():
+    """As a container's first process does. The kernel then sends a stopped orphan no SIGHUP."""
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    try:
+        yield
+    finally:
+        prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
 def hang(pid):

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tests.cluster.processes import hang, leaving_nothing, ranks_of
+from tests.cluster.processes import adopting_orphans, hang, leaving_nothing, ranks_of
 from tests.harness import LOCKSTEP, driver, execute, read_lines
 from tests.launcher.batch.jobs import Job, numbered, wait_until
 
@@ -153,7 +153,8 @@ def test_a_slow_reader_of_the_results_is_no_stall(tmp_path):
 
 @pytest.mark.parametrize("victim", ["launcher", full("rank"), full("launcher of a stopped rank")])
 def test_a_kill_leaves_nothing_behind(tmp_path, victim):
-    with running(Job(tmp_path, LONG), "--stall-timeout", 600, ranks=2) as (process, pids):
+    job = Job(tmp_path, LONG)
+    with adopting_orphans(), running(job, "--stall-timeout", 600, ranks=2) as (process, pids):
         if "stopped" in victim:
             stop(pids[1])
         os.kill(pids[1] if victim == "rank" else process.pid, signal.SIGKILL)
