@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import DEMO_MODEL, EMULATED, SHARED
+from tests.harness import EMULATED, SHARED
+from tests.published import DEMO_MODEL, demo_folder
 
 HAS_GPU = (
     not EMULATED
@@ -16,7 +17,9 @@ HAS_GPU = (
 
 
 def runs_alone(item):
-    return item.get_closest_marker("alone") or (HAS_GPU and item.get_closest_marker("gpu"))
+    """Miniatures can share a GPU. A test that needs a real one measures it, or fills it."""
+    gpu = item.get_closest_marker("gpu")
+    return item.get_closest_marker("alone") or (HAS_GPU and gpu and gpu.kwargs.get("real"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,8 +59,8 @@ def shared_data():
 @pytest.fixture(scope="session")
 def demo_model():
     """The folder of the published demo model, downloaded if need be."""
-    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("huggingface_hub")
     try:
-        return hub.snapshot_download(DEMO_MODEL, allow_patterns=["*.json", "model.safetensors"])
+        return str(demo_folder())
     except OSError as error:
         pytest.skip(f"{DEMO_MODEL} cannot be had: {error}")

@@ -11,7 +11,6 @@ LOCKSTEP = BUILD / "lockstep"
 EMULATED = (BUILD / "tests" / "emulator").is_dir()  # its CUDA kernels run on the CPU
 SHARED = Path(os.environ.get("LOCKSTEP_SHARED", ROOT.parent / "shared"))
 MINIATURES = ROOT / "tests" / "miniatures"
-DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 MPIRUN += ["--mca", "mpi_yield_when_idle", "1"]

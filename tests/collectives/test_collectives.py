@@ -4,7 +4,8 @@ import pytest
 
 from tests.harness import driver, execute
 
-CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+# These fill the card with blocks that wait, so two such jobs at once could wait for each other.
+CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.alone])
 on_both_carriers = pytest.mark.parametrize("device", ["cpu", CUDA])
 
 

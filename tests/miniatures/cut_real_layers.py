@@ -8,10 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from tests.checkpoints import edit_config, read_tensors, write_tensors
-from tests.harness import DEMO_MODEL
+from tests.published import demo_folder
 
 LAYERS = 3
 VOCABULARY = 2048
@@ -46,5 +44,4 @@ def cut(source, target):
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    published = snapshot_download(DEMO_MODEL, allow_patterns=["*.json", "model.safetensors"])
-    cut(Path(published), Path(sys.argv[1]))
+    cut(demo_folder(), Path(sys.argv[1]))

@@ -18,10 +18,10 @@ from pathlib import Path
 
 import gguf
 import numpy
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
-from tests.harness import DEMO_MODEL, execute, lockstep, run_batch
+from tests.harness import execute, lockstep, run_batch
+from tests.published import demo_folder
 
 PROMPT = "The capital of France is"
 CHECKED_TOKENS = 4
@@ -107,7 +107,7 @@ def main():
     parser.add_argument("--formats", nargs="+", default=["BF16", "F16", "Q8_0"])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
-    model = Path(snapshot_download(DEMO_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    model = demo_folder()
 
     def report(name, batch, prompts, token):
         rates = f"{batch * options.input_len / prompts:17.1f}{batch / token:17.1f}"

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
-from tests.harness import DEMO_MODEL, run_batch
+from tests.harness import run_batch
+from tests.published import DEMO_MODEL, demo_folder
 
 TASKS = [
     "Explain {} to a child.",
@@ -113,7 +113,7 @@ def main():
     threads = len(os.sched_getaffinity(0))
     torch.set_num_threads(threads)
     transformers.logging.disable_progress_bar()
-    model = snapshot_download(DEMO_MODEL, allow_patterns=["*.json", "model.safetensors"])
+    model = str(demo_folder())
 
     ours = run_lockstep(model, arguments.output_len, threads)
     print(

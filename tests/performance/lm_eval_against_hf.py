@@ -17,10 +17,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
-from tests.harness import BUILD, DEMO_MODEL, SHARED, read_lines, write_lines
+from tests.harness import BUILD, SHARED, read_lines, write_lines
 from tests.launcher.http.servers import serving
+from tests.published import demo_folder
 
 SHOTS = 5
 STOPS = ["Question:", "</s>", "<|im_end|>"]  # the task's own
@@ -124,7 +123,7 @@ def compare_choices(folder, name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default=DEMO_MODEL, help="a folder or a hub name")
+    parser.add_argument("--model", type=Path, help="a folder; the demo model unless given")
     parser.add_argument("--data", type=Path, default=SHARED / "data" / "gsm8k-300.jsonl")
     parser.add_argument("--problems", type=int, default=100)
     parser.add_argument("--max-tokens", type=int, default=128)
@@ -133,10 +132,8 @@ def main():
     parser.add_argument("--hf-device", default="cpu")
     parser.add_argument("--work", type=Path, default=BUILD / "lm-eval")
     options = parser.parse_args()
-    model = options.model
-    if not Path(model).is_dir():
-        model = snapshot_download(model, allow_patterns=["*.json", "model*.safetensors"])
-    title = f"{Path(options.model).name}-{options.problems}x{options.max_tokens}"
+    model = options.model or demo_folder()
+    title = f"{model.name}-{options.problems}x{options.max_tokens}"
     folder = options.work.resolve() / title
     folder.mkdir(parents=True, exist_ok=True)
     write_tasks(folder, options.data, options.problems, options.max_tokens)

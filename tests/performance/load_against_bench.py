@@ -15,8 +15,9 @@ from pathlib import Path
 from vllm.benchmarks import serve
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from tests.harness import DEMO_MODEL, lockstep
+from tests.harness import lockstep
 from tests.launcher.http.servers import serving
+from tests.published import demo_folder
 
 
 def vllm_bench_serve(*words):
@@ -28,12 +29,13 @@ def vllm_bench_serve(*words):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default=DEMO_MODEL)
+    parser.add_argument("--model", help="a folder; the demo model unless given")
     parser.add_argument("--input-len", type=int, default=64)
     parser.add_argument("--output-len", type=int, default=16)
     parser.add_argument("--num-prompts", type=int, default=20)
     parser.add_argument("--request-rate", type=float, default=0.3)
     options = parser.parse_args()
+    options.model = options.model or demo_folder()
     load = ["--num-prompts", options.num_prompts, "--request-rate", options.request_rate]
     with serving(options.model) as server:
         lengths = ["--random-input-len", options.input_len]

@@ -19,8 +19,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.harness import DEMO_MODEL, MINIATURES, driver, execute, read_lines, write_lines
+from tests.harness import MINIATURES, driver, execute, read_lines, write_lines
 from tests.launcher.http.servers import cpu_seconds, serving, wire
+from tests.published import demo_folder
 
 WANTED = 250_000
 SEQUENCES = 1024
@@ -91,10 +92,7 @@ def main():
     parser.add_argument("--output-len", type=int, default=128)
     parser.add_argument("--tokenizer", type=Path, help="a model's folder")
     options = parser.parse_args()
-    if not options.tokenizer:
-        from huggingface_hub import snapshot_download
-
-        options.tokenizer = Path(snapshot_download(DEMO_MODEL, allow_patterns=["*.json"]))
+    options.tokenizer = options.tokenizer or demo_folder()
     bodies = make_bodies(options.requests, options.output_len)
     flags = [*FLAGS, "--tokenizer", options.tokenizer]
     with tempfile.TemporaryDirectory() as name:
