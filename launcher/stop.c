@@ -64,10 +64,15 @@ static void on_request(int number) {
     errno = saved_errno;
 }
 
+/* Whatever started the program may have left the signal blocked. */
 static void handle(int number, void (*handler)(int)) {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     sigfillset(&action.sa_mask);
     sigaction(number, &action, NULL);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
 }
 
 lks_stop lks_stop_listen(double time_limit, double drain_timeout, const char *last_words) {

@@ -159,6 +159,17 @@ def test_sigusr1_answers_what_is_open_and_refuses_the_rest(ranks):
 
 
 @pytest.mark.alone
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_that_the_parent_blocks_still_stops_it(number):
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    try:
+        with serving(MODEL) as server:
+            server.process.send_signal(number)
+            assert server.process.wait(20) == 0
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def test_what_outlasts_the_drain_is_told_so():
     with serving(MODEL, "--max-num-seqs", 1, "--drain-timeout", 0.1) as server:
         with begin(server, {**ENDLESS, "stream": True}) as streamed:
