@@ -1,6 +1,5 @@
 #include "launcher/stop.h"
 
-#include <errno.h>
 #include <math.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -9,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -24,8 +24,9 @@ static const double stop_grace = 0.9;
 /* For the last step, the manifest and leaving MPI, after a drain. */
 static const double drain_grace = 2;
 
-/* All that the handlers touch. */
+/* All that a signal touches. */
 static struct {
+    sigset_t awaited;
     atomic_int own, *_Atomic node;
     timer_t timer;
     double drain_timeout;
@@ -46,8 +47,7 @@ static void exit_within(double seconds) {
     }
 }
 
-static void on_timer(int number) {
-    (void)number;
+static void on_timer(void) {
     const char *words = signals.last_words;
     ssize_t written = signals.speaks ? write(STDERR_FILENO, words, strlen(words)) : 0;
     (void)written;
@@ -55,24 +55,20 @@ static void on_timer(int number) {
 }
 
 static void on_request(int number) {
-    int saved_errno = errno;
     int asked = number == SIGUSR1 ? ASKED_TO_DRAIN : ASKED_TO_STOP;
     signals.own |= asked;
     *signals.node |= asked;
     sem_post(&signals.news);
     exit_within(number == SIGUSR1 ? signals.drain_timeout + drain_grace : stop_grace);
-    errno = saved_errno;
 }
 
-/* Whatever started the program may have left the signal blocked. */
-static void handle(int number, void (*handler)(int)) {
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-    sigfillset(&action.sa_mask);
-    sigaction(number, &action, NULL);
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+/* The signals are blocked and waited for. A handler would not last: on a machine with a GPU, the
+ * libraries that are loaded later may install their own. */
+static void *await_signals(void *argument) {
+    for (int number = 0; sigwait(&signals.awaited, &number) == 0;) {
+        number == SIGALRM ? on_timer() : on_request(number);
+    }
+    return argument;
 }
 
 lks_stop lks_stop_listen(double time_limit, double drain_timeout, const char *last_words) {
@@ -81,17 +77,20 @@ lks_stop lks_stop_listen(double time_limit, double drain_timeout, const char *la
     signals.node = &signals.own;
     signals.drain_timeout = drain_timeout;
     timer_create(CLOCK_MONOTONIC, NULL, &signals.timer);
-    handle(SIGALRM, on_timer);
-    handle(SIGUSR1, on_request);
-    handle(SIGTERM, on_request);
-    handle(SIGINT, on_request);
-    handle(SIGPIPE, SIG_IGN);
-    handle(SIGXFSZ, SIG_IGN);
+    const int numbers[] = {SIGALRM, SIGUSR1, SIGTERM, SIGINT};
+    sigemptyset(&signals.awaited);
+    for (size_t i = 0; i < LKS_LENGTH(numbers); i++) {
+        sigaddset(&signals.awaited, numbers[i]);
+    }
+    pthread_sigmask(SIG_BLOCK, &signals.awaited, NULL);
+    pthread_detach(lks_thread_start(await_signals, NULL));
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     return (lks_stop){
         .started = lks_now(), .time_limit = time_limit, .drain_timeout = drain_timeout};
 }
 
-/* A thread of its own tells rank 0, since a handler cannot, and the rank may be deep in a step. */
+/* A thread of its own tells rank 0, since the rank may be deep in a step, and a send may wait. */
 static void *relay_signals(void *argument) {
     lks_stop *stop = argument;
     for (int told = 0; !signals.unshared; sem_wait(&signals.news)) {

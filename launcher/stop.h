@@ -24,8 +24,8 @@ typedef struct {
     int sent, received; /* messages */
 } lks_stop;
 
-/* Catches the signals, before anything else and once in a process. `time_limit` is in seconds from
- * now, or 0. A closed pipe and a file size limit become errors of the write that meets them.
+/* Catches the signals, before any thread starts and once in a process. `time_limit` is in seconds
+ * from now, or 0. A closed pipe and a file size limit become errors of the write that meets them.
  * Rank 0 prints `last_words` if its timer ends it. */
 lks_stop lks_stop_listen(double time_limit, double drain_timeout, const char *last_words);
 

@@ -1,5 +1,6 @@
 /* `lockstep run` or `serve` on a CPU whose ops do nothing, but for drawing tokens at random. What
  * is left is rank 0's own work. The linker sends the opening of the device here. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +27,14 @@ static void draw(lks_device *device, const lks_sample_args *args) {
 static void idle(void) {
 }
 
+static void swallow(int number) {
+    (void)number;
+}
+
 lks_device *__wrap_lks_cpu_open(int threads) {
+    signal(SIGUSR1, swallow); /* as a GPU's libraries may */
+    signal(SIGTERM, swallow);
+    signal(SIGINT, swallow);
     static lks_ops ops;
     void (*nothing)(void) = idle;
     for (size_t at = 0; at < sizeof ops; at += sizeof nothing) {

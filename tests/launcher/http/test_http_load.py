@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import MINIATURES
+from tests.harness import MINIATURES, driver
 from tests.launcher.batch.jobs import wait_until
 from tests.launcher.http.servers import chunks_of, cpu_seconds, serving, wire
 
@@ -160,14 +160,10 @@ def test_sigusr1_answers_what_is_open_and_refuses_the_rest(ranks):
 
 @pytest.mark.alone
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
-def test_a_signal_that_the_parent_blocks_still_stops_it(number):
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-    try:
-        with serving(MODEL) as server:
-            server.process.send_signal(number)
-            assert server.process.wait(20) == 0
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def test_signals_are_heard_after_a_library_has_taken_them(number):
+    with serving(MODEL, program=driver("no_model")) as server:
+        server.process.send_signal(number)
+        assert server.process.wait(20) == 0
 
 
 def test_what_outlasts_the_drain_is_told_so():
