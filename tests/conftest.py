@@ -1,19 +1,11 @@
 import fcntl
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness import EMULATED, SHARED
+from tests.harness import EMULATED, HAS_GPU, SHARED
 from tests.published import DEMO_MODEL, demo_folder
-
-HAS_GPU = (
-    not EMULATED
-    and shutil.which("nvidia-smi") is not None
-    and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
-)
 
 
 def runs_alone(item):

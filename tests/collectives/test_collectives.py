@@ -4,8 +4,7 @@ import pytest
 
 from tests.harness import driver, execute
 
-# These fill the card with blocks that wait, so two such jobs at once could wait for each other.
-CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.alone])
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 on_both_carriers = pytest.mark.parametrize("device", ["cpu", CUDA])
 
 

@@ -54,11 +54,17 @@ def test_every_layout_matches_transformers(tmp_path, ranks, tp, ep, path):
     check_layout(tmp_path, "cpu", ranks, tp, ep, path)
 
 
+def cuda_layouts():
+    """NCCL joins ranks on one GPU through sockets, which is slow, so it has one layout."""
+    quick = [(2, 1, 2, "library"), (3, 3, 3, "peer"), (4, 2, 2, "peer"), (8, 1, 8, "peer")]
+    yield from quick
+    for layout in (getattr(each, "values", each) for each in layouts()):
+        if layout[3] != "library" and layout not in quick:
+            yield pytest.param(*layout, marks=pytest.mark.full)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("ranks", "tp", "ep", "path"),
-    [(2, 1, 2, "library"), (3, 3, 3, "peer"), (4, 2, 2, "peer"), (8, 1, 8, "peer")],
-)
+@pytest.mark.parametrize(("ranks", "tp", "ep", "path"), list(cuda_layouts()))
 def test_layouts_on_cuda(tmp_path, ranks, tp, ep, path):
     check_layout(tmp_path, "cuda", ranks, tp, ep, path)
 
