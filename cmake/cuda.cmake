@@ -31,7 +31,7 @@ function(lockstep_use_cuda target)
   if(LOCKSTEP_EMULATOR)
     set(architectures "")
     list(APPEND options -gencode=arch=compute_90a,code=compute_90a --no-compress)
-    target_link_libraries(${target} PUBLIC -Wl,--no-as-needed emulator cublasLt nccl
+    target_link_libraries(${target} PUBLIC -Wl,--no-as-needed emulator driver cublasLt nccl
                           $<TARGET_NAME_IF_EXISTS:cudnn>)
   endif()
   foreach(architecture IN LISTS architectures)

@@ -1,5 +1,5 @@
-# The emulated card, which the program links in place of the CUDA runtime. The stand-ins for
-# cuBLASLt, NCCL and cuDNN are linked too, so that dlopen finds them by name before it searches.
+# The emulated card, which the program links in place of the CUDA runtime. The stand-ins for the
+# driver, cuBLASLt, NCCL and cuDNN are linked too, so that dlopen finds them by name first.
 
 enable_language(CXX)
 
@@ -16,11 +16,13 @@ endfunction()
 
 file(GLOB card CONFIGURE_DEPENDS *.cpp instructions/*.cpp)
 emulator_library(emulator ${card} libraries/launches.cpp libraries/runtime.cpp)
+emulator_library(driver libraries/driver.cpp)
 emulator_library(cublasLt libraries/cublas.cpp)
 emulator_library(nccl libraries/nccl.cpp)
 
 string(REGEX MATCH "^[0-9]+" toolkit ${CMAKE_CUDA_COMPILER_VERSION})
 set_target_properties(cublasLt PROPERTIES SOVERSION ${toolkit})
+set_target_properties(driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(nccl PROPERTIES SOVERSION 2)
 target_link_libraries(cublasLt PRIVATE emulator)
 target_link_libraries(nccl PRIVATE emulator)

@@ -24,6 +24,18 @@ std::string readable(text name) {
     return plain ? plain.get() : mangled;
 }
 
+/* Of {a, b} and a|b, and of a box's address, [map, {x, y}]. Any other operand is its own member. */
+std::vector<text> members_of(text word) {
+    text inner = word.substr(1, word.size() - 2);
+    if (word[0] != '[' || word.find('{') == text::npos) {
+        return split(word[0] == '{' ? inner : word, ",|");
+    }
+    std::vector<text> halves = split(inner, ",");
+    std::vector<text> members = split(halves[1].substr(1, halves[1].size() - 2), ",");
+    members.insert(members.begin(), halves[0]);
+    return members;
+}
+
 class decoder {
     kernel result;
     std::unordered_map<text, data_type> families; /* %r for %r<9> */
@@ -129,8 +141,7 @@ class decoder {
             return;
         }
         for (text word : wanted.words) {
-            std::vector<text> group =
-                split(word[0] == '{' ? word.substr(1, word.size() - 2) : word, ",|");
+            std::vector<text> group = members_of(word);
             wanted.group_sizes.push_back((int)group.size());
             for (text member : group) {
                 wanted.draft.operands.push_back(is_clock(member) ? operand{}

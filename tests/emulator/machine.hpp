@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <deque>
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -38,6 +39,19 @@ struct barrier {
     int votes = 0, last_votes = 0;
 };
 
+struct pending_copy {
+    char *target;
+    int bytes;
+    uint32_t group;
+    std::array<char, 16> data;
+};
+
+/* The bulk copies of a barrier's current phase. */
+struct landing {
+    uint64_t expected_bytes = 0;
+    std::vector<pending_copy> copies;
+};
+
 struct cluster;
 
 struct block {
@@ -48,13 +62,7 @@ struct block {
     bool awaited_predecessor = false, admitted_successor = false; /* any of its warps has */
     std::vector<char> shared;
     std::array<barrier, 16> barriers{};
-};
-
-struct pending_copy {
-    char *target;
-    int bytes;
-    uint32_t group;
-    std::array<char, 16> data;
+    std::map<const char *, landing> landings{}; /* by where their barrier is */
 };
 
 struct warp {

@@ -35,7 +35,7 @@ char *locate_shared(const warp &by, uint32_t address, size_t bytes) {
 }
 
 /* Holds kernels to the rules in kernels/cuda/launch.cuh. */
-static char *locate_global(const warp &by, uint64_t address, size_t bytes, bool writes) {
+char *locate_global(const warp &by, uint64_t address, size_t bytes, bool writes) {
     const grid &running = *by.owner->owner;
     const allocation *holder = find_allocation(address, bytes);
     if (!holder) {

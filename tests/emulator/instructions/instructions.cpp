@@ -12,8 +12,8 @@ int request::choose(std::initializer_list<text> names, int otherwise) const {
 }
 
 void decode_instruction(request &wanted) {
-    for (auto family :
-         {decode_move, decode_access, decode_synchronisation, decode_exchange, decode_matrix}) {
+    for (auto family : {decode_move, decode_bulk, decode_access, decode_synchronisation,
+                        decode_exchange, decode_matrix}) {
         if (family(wanted)) {
             return;
         }

@@ -33,6 +33,7 @@ void decode_instruction(request &wanted);
 bool decode_integer(request &wanted);
 bool decode_real(request &wanted);
 bool decode_move(request &wanted);
+bool decode_bulk(request &wanted);
 bool decode_access(request &wanted);
 bool decode_synchronisation(request &wanted);
 bool decode_exchange(request &wanted);
@@ -51,9 +52,13 @@ inline uint64_t extend(uint64_t value, data_type type) {
 /* Where the emulator keeps what a lane addresses. A fault if the access is out of bounds, is not
  * aligned to its size, or races with an earlier kernel. */
 char *locate(warp &by, int lane, space where, operand address, size_t bytes, bool writes);
+char *locate_global(const warp &by, uint64_t address, size_t bytes, bool writes);
 char *locate_shared(const warp &by, uint32_t address, size_t bytes);
 
 /* Ends all of a lane's background copies whose group is before `group`. */
 void finish_copies(warp &by, int lane, uint32_t group);
+
+/* Ends the bulk copies that report to a barrier, whose phase is ending. */
+void land_bulk_copies(block &owner, const char *barrier);
 
 } // namespace emulator

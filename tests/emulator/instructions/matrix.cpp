@@ -97,20 +97,40 @@ static bool warp_product(warp &by, const instruction &now, lane_mask) {
     return true;
 }
 
-/* A word of a tile in shared memory, whose rows run along the product's depth. */
-static uint32_t described_word(const warp &by, uint64_t descriptor, int row, int index) {
+/* What lies so many bytes into a tile in shared memory, were it not swizzled. */
+template <typename T>
+static T described(const warp &by, uint64_t descriptor, uint32_t offset) {
     if (descriptor >> 62 != 1) {
         throw fault("the emulator knows only the 128-byte swizzle");
     }
-    uint32_t address = (descriptor & 0x3FFF) * 16 + row / 8 * (descriptor >> 32 & 0x3FFF) * 16 +
-                       row % 8 * 128 + index * 4;
-    uint32_t word = 0;
-    memcpy(&word, locate_shared(by, address ^ (address >> 7 & 7) << 4, sizeof word), sizeof word);
-    return word;
+    uint32_t address = (descriptor & 0x3FFF) * 16 + offset;
+    T value = 0;
+    memcpy(&value, locate_shared(by, address ^ (address >> 7 & 7) << 4, sizeof value),
+           sizeof value);
+    return value;
+}
+
+static uint32_t row_offset(uint64_t descriptor, int row) {
+    return row / 8 * (descriptor >> 32 & 0x3FFF) * 16 + row % 8 * 128;
+}
+
+/* A word of a tile whose rows run along the product's depth. */
+static uint32_t described_word(const warp &by, uint64_t descriptor, int row, int index) {
+    return described<uint32_t>(by, descriptor, row_offset(descriptor, row) + index * 4);
+}
+
+/* The same of a transposed one, whose rows run across the depth, in panels of 64 values. */
+static uint32_t transposed_word(const warp &by, uint64_t descriptor, int column, int index) {
+    uint32_t start = column / 64 * (descriptor >> 16 & 0x3FFF) * 16 + column % 64 * 2;
+    auto value = [&](int row) -> uint32_t {
+        return described<uint16_t>(by, descriptor, start + row_offset(descriptor, row));
+    };
+    return value(2 * index) | value(2 * index + 1) << 16;
 }
 
 /* Each warp computes its own 16 rows. `count` is the sums of a lane, and the variant the operands
  * that the left matrix takes. */
+template <bool TRANSPOSES_RIGHT>
 static bool warpgroup_product(warp &by, const instruction &now, lane_mask) {
     if (!whole_warp(by)) {
         return false;
@@ -126,7 +146,8 @@ static bool warpgroup_product(warp &by, const instruction &now, lane_mask) {
               });
     for (int first = 0; first < now.count; first += 4) {
         right_matrix b = read_right(now, [&](int column, int index) {
-            return described_word(by, right, 2 * first + column, index);
+            return (TRANSPOSES_RIGHT ? transposed_word : described_word)(by, right,
+                                                                         2 * first + column, index);
         });
         multiply(by, now, a, b, adds ? &now.operands[first] : nullptr, &now.operands[first]);
     }
@@ -177,9 +198,9 @@ static bool decode_warpgroup(request &wanted) {
     wanted.draft.count = wanted.group_sizes[0];
     wanted.draft.variant = wanted.group_sizes[1];
     bool plain = wanted.op.has("f32") && wanted.words[4] == "1" && wanted.words[5] == "1" &&
-                 std::all_of(wanted.words.begin() + 6, wanted.words.end(),
-                             [](text transposes) { return transposes == "0"; });
-    return plain && wanted.emit(warpgroup_product);
+                 (wanted.words.size() < 8 || wanted.words[6] == "0");
+    bool transposes = wanted.words.size() > 6 && wanted.words.back() == "1";
+    return plain && wanted.emit(transposes ? warpgroup_product<true> : warpgroup_product<false>);
 }
 
 bool decode_matrix(request &wanted) {

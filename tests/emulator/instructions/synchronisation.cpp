@@ -111,6 +111,7 @@ static bool arrive_in_memory(warp &by, const instruction &now, lane_mask lanes) 
         finish_copies(by, lane, after_copies ? UINT32_MAX : 0);
         memory_barrier &it = barrier_at(by, lane, now, !after_copies);
         if (--it.missing == 0) {
+            land_bulk_copies(*by.owner, reinterpret_cast<char *>(&it));
             it = {it.expected, it.expected, it.phase + 1};
         }
     });
