@@ -82,7 +82,7 @@ typedef struct {
 
 typedef struct {
     int32_t token; /* LKS_NO_TOKEN if the largest logit after step 2 is not finite */
-    /* The rest is set only where log-probabilities were asked for. */
+    /* The rest means something only where log-probabilities were asked for. */
     float logprob;
     int32_t rank; /* 1 + the number of strictly likelier tokens */
     /* Likeliest first, lowest id among equals; LKS_NO_TOKEN once the finite logits run out. */

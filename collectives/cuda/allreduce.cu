@@ -16,27 +16,33 @@ static __device__ uint4 without_empty_words(uint4 v) {
     return {word(v.x), word(v.y), word(v.z), word(v.w)};
 }
 
-/* In rank order, or in the tree, for which there are just RANKS ranks. */
-template <int RANKS>
-static __device__ uint4 sum_terms(const uint4 (&terms)[RANKS], int ranks, bool in_tree) {
+/* A sum in the tree may be -0, which only -0 leaves as it is. */
+static __device__ floats empty_sum(bool in_tree) {
+    uint32_t zeros = in_tree ? 0x80008000 : 0;
+    return unpack({zeros, zeros, zeros, zeros});
+}
+
+/* The first `ranks` terms in their order, or all of them in the tree. */
+template <int COUNT>
+static __device__ void add_terms(floats &sum, const uint4 (&terms)[COUNT], int ranks,
+                                 bool in_tree) {
     if (in_tree) {
-        return add_in_tree<RANKS>(terms);
+        accumulate(sum, add_in_tree<COUNT>(terms));
+        return;
     }
-    floats sum = {};
 #pragma unroll
-    for (int rank = 0; rank < RANKS; rank++) {
+    for (int rank = 0; rank < COUNT; rank++) {
         if (rank < ranks) {
             accumulate(sum, terms[rank]);
         }
     }
-    return pack(sum);
 }
 
-template <typename Crew, typename Sum, typename Store>
+template <int VECTORS, typename Crew, typename Sum, typename Store>
 static __device__ void finish_token(const lks_add_norm_args &norm, Crew &crew, int token, Sum sum,
                                     Store store) {
     if (norm.weight) {
-        add_norm_token(norm, crew, token, sum, store);
+        add_norm_token<VECTORS>(norm, crew, token, sum, store);
         return;
     }
     auto *output = static_cast<lks_bf16 *>(norm.output) + (size_t)token * norm.hidden;
@@ -46,52 +52,71 @@ static __device__ void finish_token(const lks_add_norm_args &norm, Crew &crew, i
     }
 }
 
-/* Writes `own` to this rank's slot on every peer, waits until their vectors have replaced the marks
- * in its own inbox, and marks those slots empty again. The data is its own flag, so this takes one
- * trip and no fence. `slots` points at this thread's vector in the slot of rank 0. */
-template <int RANKS>
-static __device__ uint4 trade_and_sum(const lks_peers &peers, uint4 own, lks_bf16 *slots,
-                                      size_t slot_stride, bool in_tree) {
-    own = without_empty_words(own);
-    uint4 terms[RANKS];
+/* Waits until the vectors of COUNT ranks from `first` have replaced the marks in this rank's inbox,
+ * and marks their slots empty again. */
+template <int COUNT>
+static __device__ void collect(const lks_peers &peers, uint4 (&terms)[COUNT], int first, uint4 own,
+                               lks_bf16 *slots, size_t slot_stride) {
+    auto is_other = [&](int i) { return first + i < peers.ranks && first + i != peers.rank; };
 #pragma unroll
-    for (int peer = 0; peer < RANKS; peer++) {
-        bool other = peer < peers.ranks && peer != peers.rank;
-        terms[peer] = other ? uint4{EMPTY} : own;
-        if (other) {
-            store_relaxed(lks_on_peer(&peers, peer, slots + peers.rank * slot_stride), own);
-        }
+    for (int i = 0; i < COUNT; i++) {
+        terms[i] = is_other(i) ? uint4{EMPTY} : own;
     }
     patience wait;
     int awaited;
     do {
 #pragma unroll
-        for (int peer = 0; peer < RANKS; peer++) {
-            if (has_empty_word(terms[peer])) {
-                terms[peer] = load_relaxed(slots + peer * slot_stride);
+        for (int i = 0; i < COUNT; i++) {
+            if (has_empty_word(terms[i])) {
+                terms[i] = load_relaxed(slots + (first + i) * slot_stride);
             }
         }
         awaited = -1;
 #pragma unroll
-        for (int peer = 0; peer < RANKS; peer++) {
-            awaited = has_empty_word(terms[peer]) ? peer : awaited;
+        for (int i = 0; i < COUNT; i++) {
+            awaited = has_empty_word(terms[i]) ? first + i : awaited;
         }
     } while (awaited >= 0 && !wait.runs_out(peers, awaited));
 #pragma unroll
-    for (int peer = 0; peer < RANKS; peer++) {
-        if (peer < peers.ranks && peer != peers.rank) {
-            store_relaxed(slots + peer * slot_stride, {EMPTY, EMPTY, EMPTY, EMPTY});
+    for (int i = 0; i < COUNT; i++) {
+        if (is_other(i)) {
+            store_relaxed(slots + (first + i) * slot_stride, {EMPTY, EMPTY, EMPTY, EMPTY});
         }
     }
-    return sum_terms(terms, peers.ranks, in_tree);
+}
+
+/* Writes `own` to this rank's slot on every peer, and sums what they write here, AT_ONCE ranks at a
+ * time. The data is its own flag, so this takes one trip and no fence. `slots` points at this
+ * thread's vector in the slot of rank 0. */
+template <int RANKS, int AT_ONCE>
+static __device__ uint4 trade_and_sum(const lks_peers &peers, uint4 own, lks_bf16 *slots,
+                                      size_t slot_stride, bool in_tree) {
+    own = without_empty_words(own);
+#pragma unroll(AT_ONCE == RANKS ? RANKS : 1)
+    for (int peer = 0; peer < RANKS; peer++) {
+        if (peer < peers.ranks && peer != peers.rank) {
+            store_relaxed(lks_on_peer(&peers, peer, slots + peers.rank * slot_stride), own);
+        }
+    }
+    static_assert(RANKS <= 2 * AT_ONCE, "or the sum of the parts would not be the tree's");
+    floats sum = empty_sum(in_tree);
+#pragma unroll 1
+    for (int first = 0; first < RANKS; first += AT_ONCE) {
+        uint4 terms[AT_ONCE];
+        collect(peers, terms, first, own, slots, slot_stride);
+        add_terms(sum, terms, peers.ranks - first, in_tree);
+    }
+    return pack(sum);
 }
 
 /* A lane alternates between two halves of the inbox. A peer writes to a half again two turns later,
  * after it has received this rank's next turn, which was sent after the half was emptied: the end
  * of the kernel orders those two, or the fence does. */
-template <int RANKS, typename Crew>
+template <int RANKS, typename Crew, int VECTORS>
 static __global__ void __launch_bounds__(Crew::MOST_BLOCK_THREADS)
     one_shot(const __grid_constant__ lks_peers peers, lks_peer_allreduce_args args) {
+    /* A whole block's threads have no registers for the vectors of eight ranks. */
+    constexpr int AT_ONCE = RANKS > 4 && Crew::MOST_BLOCK_THREADS > 512 ? 4 : RANKS;
     const lks_add_norm_args &norm = args.norm;
     admit_successor_early(peers);
     prefetch_norm_weight(norm);
@@ -109,17 +134,19 @@ static __global__ void __launch_bounds__(Crew::MOST_BLOCK_THREADS)
             args.inbox + turn % 2 * peers.ranks * slot_stride + crew.number() * norm.hidden;
         auto sum = [&](int column) {
             uint4 own = load_vector(input + column);
-            uint4 total =
-                trade_and_sum<RANKS>(peers, own, slots + column, slot_stride, args.in_tree);
+            uint4 total = trade_and_sum<RANKS, AT_ONCE>(peers, own, slots + column, slot_stride,
+                                                        args.in_tree);
             if (token + crew.crews() >= norm.tokens &&
                 column + crew.size() * VECTOR >= norm.hidden) {
                 admit_successor();
             }
             return total;
         };
-        finish_token(norm, crew, token, sum, store_here());
+        finish_token<VECTORS>(norm, crew, token, sum, store_here());
     }
-    crew.meet(); /* every thread has read the turn */
+    if (!norm.weight) { /* otherwise its reduction has shown that every thread has read the turn */
+        crew.meet();
+    }
     if (crew.member() == 0) {
         lane->turns = turn;
     }
@@ -162,16 +189,26 @@ static __global__ void __launch_bounds__(NORM_MAX_THREADS)
                     terms[peer] = load_relaxed(lks_on_peer(&peers, peer, input + column));
                 }
             }
-            return sum_terms(terms, peers.ranks, in_tree);
+            floats total = empty_sum(in_tree);
+            add_terms(total, terms, peers.ranks, in_tree);
+            return pack(total);
         };
-        finish_token(norm, crew, token, sum, store_everywhere<RANKS>{peers});
+        finish_token<NORM_VECTORS>(norm, crew, token, sum, store_everywhere<RANKS>{peers});
     }
     meet_peers(peers);
 }
 
-template <typename Crew>
+template <typename Crew, int VECTORS>
 static auto one_shot_for(int ranks) {
-    return ranks <= 2 ? one_shot<2, Crew> : ranks <= 4 ? one_shot<4, Crew> : one_shot<8, Crew>;
+    return ranks <= 2   ? one_shot<2, Crew, VECTORS>
+           : ranks <= 4 ? one_shot<4, Crew, VECTORS>
+                        : one_shot<8, Crew, VECTORS>;
+}
+
+template <typename Crew>
+static auto one_shot_for(int ranks, int hidden) {
+    return hidden <= NORM_MAX_THREADS * VECTOR ? one_shot_for<Crew, 1>(ranks)
+                                               : one_shot_for<Crew, NORM_VECTORS>(ranks);
 }
 
 void lks_cuda_one_shot(lks_device *device, const lks_peers *peers,
@@ -188,8 +225,8 @@ void lks_cuda_one_shot(lks_device *device, const lks_peers *peers,
         blocks *= 2;
     }
     launch_with_peers(device, "one_shot",
-                      blocks > 1 ? one_shot_for<cluster_crew>(peers->ranks)
-                                 : one_shot_for<block_crew>(peers->ranks),
+                      blocks > 1 ? one_shot_for<cluster_crew>(peers->ranks, args->norm.hidden)
+                                 : one_shot_for<block_crew>(peers->ranks, args->norm.hidden),
                       {lanes * blocks, (int)blocks_for(threads, blocks * WARP) * WARP, 0, blocks},
                       peers, *args);
 }

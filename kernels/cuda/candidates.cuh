@@ -133,6 +133,11 @@ struct candidates {
                 allowed & 4 ? four.z : -INFINITY, allowed & 8 ? four.w : -INFINITY};
     }
 
+    /* Of a token that is not masked. */
+    __device__ candidate at(int token) const {
+        return {lks_penalise(&sampling, logits[token], history ? history[token] : 0), token};
+    }
+
     __device__ candidate best_of_thread() const {
         candidate best;
         for_each([&](candidate one) { best.consider(one); });

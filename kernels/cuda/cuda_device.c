@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/image_attention.h"
+#include "kernels/cuda/tensor_map.h"
 
 bool lks_cuda_fail(lks_device *device, const char *what, const char *cause) {
     lks_cuda_device *cuda = lks_cuda(device);
@@ -251,7 +252,7 @@ static bool start(lks_cuda_device *cuda, int ordinal, bool portable, lks_error *
     /* Other new cards run code compiled from sm_80's, which has no instruction to wait with. */
     cuda->overlaps = (card.major == 9 || card.major == 10) && !portable;
     cuda->blas = lks_blas_open(device, error);
-    return cuda->blas != NULL;
+    return cuda->blas && lks_tensor_maps_open(device, error);
 }
 
 lks_device *lks_cuda_open(int ordinal, bool portable, lks_error *error) {

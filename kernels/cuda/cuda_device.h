@@ -49,6 +49,8 @@ void lks_cuda_cap(lks_device *device, const lks_cap_args *args);
 void lks_cuda_rotate(lks_device *device, const lks_rotate_args *args);
 void lks_cuda_decode_attention(lks_device *device, const lks_attention_args *args);
 void lks_cuda_prefill_attention(lks_device *device, const lks_attention_args *args);
+/* The same on Hopper, for heads of up to 256. Its bits are not those of the other two. */
+void lks_cuda_hopper_attention(lks_device *device, const lks_attention_args *args);
 /* Decode items, none of them split, with the very arithmetic of prefill. */
 void lks_cuda_decode_as_prefill(lks_device *device, const lks_attention_args *args);
 void lks_cuda_adapt(lks_device *device, const lks_adapt_args *args);

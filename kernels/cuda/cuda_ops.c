@@ -8,11 +8,25 @@ enum {
     /* Beyond these, wide tiles are enough to occupy the multiprocessors. */
     MOST_NARROW_PACKED_TOKENS = 64,
     MOST_NARROW_ROUTES = 128,
+    MOST_HOPPER_HEAD_DIM = 256,
 };
 
 /* Only a static scale is known while a product is being stored. */
 static bool is_dynamic(lks_scaling scaling) {
     return scaling.kind == LKS_QUANTISE_PER_TOKEN || scaling.kind == LKS_QUANTISE_PER_GROUP;
+}
+
+/* For a dense product's tokens, or as many routes as an expert is likely to have at most. Smaller
+ * tiles leave more of shared memory to the weights. */
+static int choose_tile(const lks_matrix *weight, int64_t routes, bool narrow) {
+    if (narrow) {
+        return routes <= LKS_NARROW_TILE ? LKS_NARROW_TILE : 2 * LKS_NARROW_TILE;
+    }
+    int tile = lks_is_quantised(weight->dtype) ? LKS_LEAST_PACKED_TILE : LKS_WIDE_TILE;
+    while (tile < routes && tile < LKS_WIDE_TILE) {
+        tile *= 2;
+    }
+    return tile;
 }
 
 static void multiply_wide(lks_device *device, const lks_products *products) {
@@ -40,7 +54,9 @@ static void multiply(lks_device *device, lks_product_args product, bool narrow, 
         product.output_dtype = LKS_FP8;
         product.output_scale = scaling.scales;
     }
-    if (narrow) {
+    if (narrow && product.tokens <= LKS_STREAMED_TOKENS && lks_cuda(device)->hopper) {
+        lks_cuda_streamed_product(device, &product);
+    } else if (narrow) {
         lks_cuda_narrow_product(device, &product);
     } else {
         multiply_wide(device, &(lks_products){{product}, 1});
@@ -82,8 +98,8 @@ static void linear(lks_device *device, const lks_linear_args *args) {
     if (!few && !device->deterministic && multiply_through_blas(device, args)) {
         return;
     }
-    bool narrow =
-        few || (lks_is_quantised(args->weight.dtype) && args->tokens <= MOST_NARROW_PACKED_TOKENS);
+    few |= lks_is_quantised(args->weight.dtype) && args->tokens <= MOST_NARROW_PACKED_TOKENS;
+    bool narrow = few && !device->deterministic;
     lks_product_args product = {.input = args->input,
                                 .input_scaling = args->input_scaling,
                                 .tokens = args->tokens,
@@ -92,9 +108,9 @@ static void linear(lks_device *device, const lks_linear_args *args) {
                                 .bias = args->bias,
                                 .gate = args->gate,
                                 .output = args->output,
-                                .output_dtype = args->output_dtype};
-    multiply(device, product, narrow && !device->deterministic, args->output_scaling,
-             args->scratch);
+                                .output_dtype = args->output_dtype,
+                                .tile_routes = choose_tile(&args->weight, args->tokens, narrow)};
+    multiply(device, product, narrow, args->output_scaling, args->scratch);
 }
 
 static void tree_linear(lks_device *device, const lks_tree_linear_args *args) {
@@ -116,6 +132,7 @@ static void tree_linear(lks_device *device, const lks_tree_linear_args *args) {
             .planes = lks_matrix_planes(&args->weights[i]),
             .bias = i == 0 ? args->bias : NULL,
             .output = args->count == 1 ? args->output : args->scratch + i * length,
+            .tile_routes = choose_tile(&args->weights[i], args->tokens, false),
         };
         if (args->input_scaling.kind == LKS_QUANTISE_PER_GROUP) {
             leaves.at[i].input_scaling.scales += first / LKS_QUANTISATION_GROUP;
@@ -132,8 +149,15 @@ static void decode_attention(lks_device *device, const lks_attention_args *args)
     (device->deterministic ? lks_cuda_decode_as_prefill : lks_cuda_decode_attention)(device, args);
 }
 
+static void prefill_attention(lks_device *device, const lks_attention_args *args) {
+    bool suits_hopper = lks_cuda(device)->hopper && !device->deterministic &&
+                        args->shape.head_dim <= MOST_HOPPER_HEAD_DIM;
+    (suits_hopper ? lks_cuda_hopper_attention : lks_cuda_prefill_attention)(device, args);
+}
+
 static void multiply_experts(lks_device *device, const lks_experts_args *args,
-                             const lks_experts_scratch *scratch, bool narrow) {
+                             const lks_experts_scratch *scratch, int tile_routes) {
+    bool narrow = tile_routes == LKS_NARROW_TILE;
     lks_quantisation kind = args->input_scaling.kind;
     lks_scaling gated_scaling = {kind, kind == LKS_QUANTISE_STATIC ? (float *)args->gated_scale
                                                                    : scratch->gated_scales};
@@ -146,13 +170,13 @@ static void multiply_experts(lks_device *device, const lks_experts_args *args,
         .bias = args->gate_up_bias,
         .gate = args->gate,
         .output = kind ? (void *)scratch->gated_codes : scratch->gated,
+        .held = {args->first_expert, args->shape.experts},
         .sorted = *scratch,
-        .most_tiles =
-            lks_expert_tiles_limit(&args->shape, narrow ? LKS_NARROW_TILE : LKS_WIDE_TILE),
+        .tile_routes = tile_routes,
+        .most_tiles = lks_expert_tiles_limit(&args->shape, tile_routes),
     };
     if (narrow && args->shape.tokens == 1) {
         first.lone_routes = args->routes;
-        first.held = (lks_range){args->first_expert, args->shape.experts};
         first.most_tiles = args->shape.top_k;
     }
     lks_product_args second = first;
@@ -175,13 +199,15 @@ static void experts(lks_device *device, const lks_experts_args *args) {
     const lks_experts_shape *shape = &args->shape;
     lks_arena memory = {.base = args->scratch, .capacity = lks_experts_scratch_bytes(shape)};
     lks_experts_scratch scratch = lks_experts_scratch_take(shape, &memory);
-    bool narrow = !args->tree_experts &&
-                  shape->tokens * lks_min(shape->top_k, shape->experts) <= MOST_NARROW_ROUTES;
+    int64_t routes = shape->tokens * lks_min(shape->top_k, shape->experts);
+    bool narrow = !args->tree_experts && routes <= MOST_NARROW_ROUTES;
+    int64_t likely = lks_min(shape->tokens, 8 + 2 * routes / lks_max(1, shape->experts));
+    int tile_routes = narrow ? LKS_NARROW_TILE : choose_tile(&args->gate_up, likely, false);
     if (!narrow || shape->tokens > 1) {
-        lks_cuda_sort_routes(device, args, &scratch, narrow ? LKS_NARROW_TILE : LKS_WIDE_TILE);
+        lks_cuda_sort_routes(device, args, &scratch, tile_routes);
     }
     if (shape->experts > 0) {
-        multiply_experts(device, args, &scratch, narrow);
+        multiply_experts(device, args, &scratch, tile_routes);
     }
     (args->tree_experts ? lks_cuda_sum_routes_in_tree : lks_cuda_sum_routes)(device, args,
                                                                              scratch.results);
@@ -204,7 +230,7 @@ const lks_ops *lks_cuda_ops(void) {
         .cap = lks_cuda_cap,
         .rotate = lks_cuda_rotate,
         .decode_attention = decode_attention,
-        .prefill_attention = lks_cuda_prefill_attention,
+        .prefill_attention = prefill_attention,
         .delta_rule = lks_cuda_delta_rule,
         .route = lks_cuda_route,
         .experts = experts,

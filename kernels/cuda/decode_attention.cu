@@ -4,6 +4,8 @@
  * Everything is transposed, so that a page fills the tensor cores' 16-row side and the heads their
  * 8-column side: scores^T = K * Q^T and output^T = V^T * P^T. Keys and values go straight from
  * memory to registers. The last block of a split token to finish merges the splits. */
+#include <type_traits>
+
 #include "kernels/cuda/pages.cuh"
 
 constexpr int WARPS = 4;
@@ -87,8 +89,10 @@ struct partial_output {
     __device__ void finish(const lks_attention_args &args, int head, size_t index, float factor) {
         merge({}, sink_score(args, head), 1);
         float4 m = mean(factor);
-        store_activations(args.output, index, pack_pair(m.x, m.y), args.output_scale);
-        store_activations(args.output, index + 2, pack_pair(m.z, m.w), args.output_scale);
+        with_activation_output(args.output, args.output_scale, [&](auto store) {
+            store(index, 0, pack_pair(m.x, m.y));
+            store(index, 1, pack_pair(m.z, m.w));
+        });
     }
 };
 
@@ -253,8 +257,14 @@ struct split_results {
     float *outputs; /* [head_dim] each */
 };
 
+/* FP8 pages wait in fewer registers, and more blocks must then keep as many bytes in flight. */
 template <int D, typename Format>
-static __global__ void __launch_bounds__(WARPS *WARP, D <= 128 ? 3 : 1)
+constexpr int RESIDENT = D > 128                             ? 1
+                         : std::is_same_v<Format, fp8_cache> ? 4
+                                                             : 3;
+
+template <int D, typename Format>
+static __global__ void __launch_bounds__(WARPS *WARP, RESIDENT<D, Format>)
     decode_attention(lks_attention_args args, split_results splits) {
     admit_successor();
     const assignment work(args);

@@ -37,38 +37,19 @@ struct span_channel {
         }
     }
 
-    /* The input of a token, which may lie before the span, and those of the next channels too. */
+    /* The input of a token, which may lie before the span. Null stands for zero. */
+    __device__ const lks_bf16 *find(int token) const {
+        const lks_bf16 *start = token >= 0 ? projected : kept;
+        return start ? start + token * (ptrdiff_t)(token >= 0 ? stride : kept_stride) : nullptr;
+    }
+
+    /* With those of the next channels. */
     template <typename T>
     __device__ T at(int token) const {
-        if (token >= 0) {
-            return *reinterpret_cast<const T *>(projected + (size_t)token * stride);
-        }
-        return kept ? *reinterpret_cast<const T *>(kept + token * kept_stride) : T{};
+        const lks_bf16 *input = find(token);
+        return input ? *reinterpret_cast<const T *>(input) : T{};
     }
 };
-
-/* Leaves the span's last inputs in its target. A thread moves its own channels, so the target may
- * be the source. */
-__device__ inline void keep_inputs(const lks_delta_args &args, const lks_delta_span &span,
-                                   int head) {
-    int channels = lks_delta_head_channels(&args.shape);
-    int kept = args.shape.taps - 1;
-    lks_bf16 *target = kept_inputs(args, span.target, head);
-    for (int index = threadIdx.x; index < channels; index += blockDim.x) {
-        span_channel channel(args, span, head, index);
-        lks_bf16 inputs[LKS_CUDA_MAX_DELTA_TAPS - 1];
-#pragma unroll
-        for (int i = 0; i < LKS_CUDA_MAX_DELTA_TAPS - 1; i++) {
-            inputs[i] = i < kept ? channel.at<lks_bf16>(span.tokens - kept + i) : 0;
-        }
-#pragma unroll
-        for (int i = 0; i < LKS_CUDA_MAX_DELTA_TAPS - 1; i++) {
-            if (i < kept) {
-                target[i * channels + index] = inputs[i];
-            }
-        }
-    }
-}
 
 __device__ inline const lks_bf16 *z_of(const lks_delta_args &args, size_t row, int head) {
     return args.projected + row * args.stride + lks_delta_channels(&args.shape) +

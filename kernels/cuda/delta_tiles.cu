@@ -314,8 +314,8 @@ static __device__ void fetch_stage(scan_stage &stage, const lks_delta_args &args
           heads * 2 * TILE, tokens.count, 2 * TILE);
     if (threadIdx.x < TILE) {
         size_t row = tokens.row + min((int)threadIdx.x, tokens.count - 1);
-        copy_word_async(shared_address(&stage.decays[threadIdx.x]),
-                        args.scratch.decays + row * heads + head);
+        copy_words_async(shared_address(&stage.decays[threadIdx.x]),
+                         args.scratch.decays + row * heads + head);
     }
     commit_copies();
 }
@@ -402,6 +402,29 @@ static __device__ void write_outputs(const lks_delta_args &args, const scan_stag
         }
         if (has_column && token < tokens.count) {
             store_vector(output_of(args, tokens.row + token, head) + column, pack(read));
+        }
+    }
+}
+
+/* Leaves the span's last inputs in its target. A thread moves its own channels, so the target may
+ * be the source. */
+static __device__ void keep_inputs(const lks_delta_args &args, const lks_delta_span &span,
+                                   int head) {
+    int channels = lks_delta_head_channels(&args.shape);
+    int kept = args.shape.taps - 1;
+    lks_bf16 *target = kept_inputs(args, span.target, head);
+    for (int index = threadIdx.x; index < channels; index += blockDim.x) {
+        span_channel channel(args, span, head, index);
+        lks_bf16 inputs[LKS_CUDA_MAX_DELTA_TAPS - 1];
+#pragma unroll
+        for (int i = 0; i < LKS_CUDA_MAX_DELTA_TAPS - 1; i++) {
+            inputs[i] = i < kept ? channel.at<lks_bf16>(span.tokens - kept + i) : 0;
+        }
+#pragma unroll
+        for (int i = 0; i < LKS_CUDA_MAX_DELTA_TAPS - 1; i++) {
+            if (i < kept) {
+                target[i * channels + index] = inputs[i];
+            }
         }
     }
 }

@@ -18,10 +18,13 @@ __device__ inline float peak_of(uint4 vector) {
 }
 
 /* The two codes are the low bytes. */
-__device__ inline uint32_t quantise_pair(uint32_t pair, float scale) {
-    float inverse = __frcp_rn(scale);
-    float2 scaled = {__fmul_rn(low_of(pair), inverse), __fmul_rn(high_of(pair), inverse)};
+__device__ inline uint32_t pair_to_fp8(uint32_t pair, float factor) {
+    float2 scaled = {__fmul_rn(low_of(pair), factor), __fmul_rn(high_of(pair), factor)};
     return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+}
+
+__device__ inline uint32_t quantise_pair(uint32_t pair, float scale) {
+    return pair_to_fp8(pair, __frcp_rn(scale));
 }
 
 __device__ inline uint2 quantise(uint4 v, float scale) {
@@ -29,13 +32,19 @@ __device__ inline uint2 quantise(uint4 v, float scale) {
             quantise_pair(v.z, scale) | quantise_pair(v.w, scale) << 16};
 }
 
-/* Elements `index` and `index + 1` of an output that is FP8 if it has a scale, and else BF16. */
-__device__ inline void store_activations(void *output, size_t index, uint32_t pair,
-                                         const float *scale) {
+/* Calls use(store), where store(first, index, pair) writes pair `index` after the even element
+ * `first` of an output. That is FP8 if it has a scale, and else BF16. */
+template <typename Use>
+__device__ inline void with_activation_output(void *output, const float *scale, Use use) {
     if (scale) {
-        static_cast<uint16_t *>(output)[index / 2] = (uint16_t)quantise_pair(pair, *scale);
+        use([output, factor = __frcp_rn(*scale)](size_t first, int index, uint32_t pair) {
+            (static_cast<uint16_t *>(output) + first / 2)[index] =
+                (uint16_t)pair_to_fp8(pair, factor);
+        });
     } else {
-        static_cast<uint32_t *>(output)[index / 2] = pair;
+        use([output](size_t first, int index, uint32_t pair) {
+            (static_cast<uint32_t *>(output) + first / 2)[index] = pair;
+        });
     }
 }
 

@@ -38,7 +38,7 @@ void launch(lks_device *device, const char *name, void (*kernel)(Parameters...),
     if (shape.blocks.x == 0 || shape.blocks.y == 0) {
         return;
     }
-    if (shape.shared_bytes > 48 << 10) {
+    if (shape.shared_bytes > 32 << 10) { /* 48 KiB need no asking, with the static share */
         lks_cuda_check(device,
                        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                             (int)shape.shared_bytes),

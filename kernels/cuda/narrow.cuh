@@ -1,19 +1,15 @@
-/* A warp's part in the product of 16 rows of a weight with a few tokens, where all the time goes
- * into reading the weights once.
+/* A warp's part in the product of a band with a few tokens.
  *
- * The weights are the tensor cores' tall operand, and a block's warps divide the columns. Weights
- * go straight from memory to registers, DEPTH steps ahead of their use, so the first of them can be
- * on their way before the kernel that makes the input has ended.
+ * Weights go straight from memory to registers, DEPTH steps ahead of their use, so the first of
+ * them can be on their way before the kernel that makes the input has ended. That leaves all of L1
+ * to the input.
  *
  * A reader starts on its lane's two rows when it is made. `multiply` takes the row of the input
  * that the lane gives for each tile of 8 tokens, or -1, and adds to the tiles' sums as mma() does.
  */
 #pragma once
 
-#include "kernels/cuda/product.cuh"
-#include "kernels/cuda/weight_formats.cuh"
-
-constexpr int NARROW_WARPS = 8;
+#include "kernels/cuda/band.cuh"
 
 template <int DEPTH>
 class bf16_reader {
@@ -25,7 +21,7 @@ class bf16_reader {
 
     /* A warp takes two steps in a row, which makes a 128-byte line. */
     static __device__ int step_offset(int step) {
-        return step / 2 * (NARROW_WARPS * 2 * STEP) + step % 2 * STEP;
+        return step / 2 * (BAND_WARPS * 2 * STEP) + step % 2 * STEP;
     }
 
     static __device__ int first_column() {
@@ -71,18 +67,13 @@ class bf16_reader {
     }
 };
 
-/* A step is 128 columns, of which a lane has a chunk, or two vectors of FP8 that lie 64 apart. */
 template <typename Operands, int TILES>
 class packed_reader {
     using format = typename Operands::weights;
-    static constexpr int STEP = LKS_QUANTISATION_GROUP;
-    static constexpr int VECTORS = format::BITS / 4;
+    using slice = typename band_step<Operands>::slice;
+    static constexpr int STEP = band_step<Operands>::COLUMNS;
+    static constexpr int VECTORS = band_step<Operands>::VECTORS;
     static constexpr int DEPTH = VECTORS == 1 && TILES == 1 ? 4 : 2; /* what the registers hold */
-
-    struct slice {
-        uint4 codes[VECTORS];
-        uint32_t entry;
-    };
 
     const char *codes[2];
     const typename format::entry *entries[2];
@@ -104,40 +95,6 @@ class packed_reader {
         }
     }
 
-    /* `load(column)` gives the input's vector there. */
-    template <typename Load>
-    static __device__ void add_step(float (&sums)[4], const slice &upper, const slice &lower,
-                                    Load load) {
-        int t = threadIdx.x % 4;
-        if constexpr (format::BITS == 4) {
-            uint4 x[4];
-#pragma unroll
-            for (int p = 0; p < 4; p++) {
-                x[p] = load(t * CHUNK + p * VECTOR);
-            }
-#pragma unroll
-            for (int w = 0; w < 4; w++) {
-                mma_vectors(
-                    sums, format::unpack(word_of(upper.codes[0], w), upper.entry),
-                    format::unpack(word_of(lower.codes[0], w), lower.entry),
-                    {word_of(x[0], w), word_of(x[1], w), word_of(x[2], w), word_of(x[3], w)});
-            }
-        } else {
-#pragma unroll
-            for (int v = 0; v < VECTORS; v++) {
-                uint4 a = upper.codes[v];
-                uint4 b = lower.codes[v];
-                int column = v * 64 + t * 16;
-                if constexpr (Operands::FP8_INPUT) {
-                    mma_fp8_vectors(sums, a, b, load(column));
-                } else {
-                    mma_vectors(sums, widen({a.x, a.y}), widen({b.x, b.y}), load(column));
-                    mma_vectors(sums, widen({a.z, a.w}), widen({b.z, b.w}), load(column + VECTOR));
-                }
-            }
-        }
-    }
-
     __device__ void add_tile(const lks_product_args &args, float (&sums)[4], int row, int step,
                              const slice (&rows)[2]) const {
         auto load = [&](int offset) {
@@ -147,21 +104,14 @@ class packed_reader {
                        ? load_vector(static_cast<const char *>(args.input) + index)
                        : uint4{};
         };
-        if constexpr (!format::BLOCK_SCALES) {
-            add_step(sums, rows[0], rows[1], load);
-        } else {
-            float own = 1;
-            if (Operands::FP8_INPUT && row >= 0 && step * STEP < columns) {
-                own = args.input_scaling.scales[(size_t)row * ((columns + STEP - 1) / STEP) + step];
-            }
-            float block[4] = {};
-            add_step(block, rows[0], rows[1], load);
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                float of_token = __shfl_sync(ALL_LANES, own, (threadIdx.x % 4 * 2 + i % 2) * 4);
-                sums[i] += block[i] * (__uint_as_float(rows[i / 2].entry) * of_token);
-            }
+        float own = 1;
+        if (band_step<Operands>::INPUT_SCALES && row >= 0 && step * STEP < columns) {
+            own = args.input_scaling.scales[(size_t)row * ((columns + STEP - 1) / STEP) + step];
         }
+        auto scale = [own](int e) {
+            return __shfl_sync(ALL_LANES, own, (threadIdx.x % 4 * 2 + e) * 4);
+        };
+        band_step<Operands>::add(sums, rows, load, scale);
     }
 
   public:
@@ -179,22 +129,21 @@ class packed_reader {
         }
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) {
-            fetch(ahead[i], threadIdx.x / WARP + i * NARROW_WARPS);
+            fetch(ahead[i], threadIdx.x / WARP + i * BAND_WARPS);
         }
     }
 
     __device__ void multiply(const lks_product_args &args, const int (&rows)[TILES],
                              float (&sums)[TILES][4]) {
-        for (int first = threadIdx.x / WARP; first * STEP < columns;
-             first += DEPTH * NARROW_WARPS) {
+        for (int first = threadIdx.x / WARP; first * STEP < columns; first += DEPTH * BAND_WARPS) {
 #pragma unroll
             for (int i = 0; i < DEPTH; i++) {
-                int step = first + i * NARROW_WARPS;
+                int step = first + i * BAND_WARPS;
 #pragma unroll
                 for (int tile = 0; tile < TILES; tile++) {
                     add_tile(args, sums[tile], rows[tile], step, ahead[i]);
                 }
-                fetch(ahead[i], step + DEPTH * NARROW_WARPS);
+                fetch(ahead[i], step + DEPTH * BAND_WARPS);
             }
         }
     }

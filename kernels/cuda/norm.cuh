@@ -26,10 +26,9 @@ __device__ inline int norm_column(const Crew &crew, int vector) {
 }
 
 /* `scale` is the static one, if that is the kind. */
-template <typename Crew, typename Store>
+template <int VECTORS, typename Crew, typename Store>
 __device__ inline void store_quantised(const lks_add_norm_args &args, Crew &crew, int token,
-                                       const uint4 (&normed)[NORM_VECTORS], float scale,
-                                       Store store) {
+                                       const uint4 (&normed)[VECTORS], float scale, Store store) {
     if (args.quantisation == LKS_QUANTISE_PER_TOKEN) {
         float peak = 0;
 #pragma unroll
@@ -42,7 +41,7 @@ __device__ inline void store_quantised(const lks_add_norm_args &args, Crew &crew
         }
     }
 #pragma unroll
-    for (int v = 0; v < NORM_VECTORS; v++) {
+    for (int v = 0; v < VECTORS; v++) {
         int column = norm_column(crew, v);
         if (args.quantisation == LKS_QUANTISE_PER_GROUP) {
             scale = lks_fp8_scale(reduce_lanes(peak_of(normed[v]), larger(), 1, GROUP_LANES));
@@ -76,17 +75,17 @@ __device__ inline uint4 scale_vector(uint4 vector, float factor, uint4 weights, 
 }
 
 /* `load(column)` gives that vector of the token's input, and `store(address, value)` writes
- * outputs and scales. The residual is written here alone. */
-template <typename Crew, typename Load, typename Store>
+ * outputs and scales. The residual is written here alone. A thread has at most VECTORS. */
+template <int VECTORS = NORM_VECTORS, typename Crew, typename Load, typename Store>
 __device__ inline void add_norm_token(const lks_add_norm_args &args, Crew &crew, int token,
                                       Load load, Store store) {
     size_t row = (size_t)token * args.hidden;
-    uint4 values[NORM_VECTORS] = {};
-    uint4 weights[NORM_VECTORS] = {};
+    uint4 values[VECTORS] = {};
+    uint4 weights[VECTORS] = {};
     float squares = 0;
     float scale = args.quantisation == LKS_QUANTISE_STATIC ? *(volatile float *)args.scales : 0;
 #pragma unroll
-    for (int v = 0; v < NORM_VECTORS; v++) {
+    for (int v = 0; v < VECTORS; v++) {
         int column = norm_column(crew, v);
         if (column < args.hidden) {
             /* Issued first, so that they arrive while `load` waits for peers. */
@@ -105,7 +104,7 @@ __device__ inline void add_norm_token(const lks_add_norm_args &args, Crew &crew,
     float mean = __fdiv_rn(crew.reduce(squares, plus()), (float)args.hidden);
     float factor = rsqrtf(__fadd_rn(mean, args.epsilon));
 #pragma unroll
-    for (int v = 0; v < NORM_VECTORS; v++) {
+    for (int v = 0; v < VECTORS; v++) {
         int column = norm_column(crew, v);
         if (column < args.hidden) {
             values[v] = scale_vector(values[v], factor, weights[v], args.weight_offset);

@@ -78,6 +78,19 @@ __device__ inline void prefetch_to_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/* By a whole block. The address and the size are multiples of 16. */
+__device__ inline void prefetch_to_l2(const char *first, int bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x == 0 && bytes > 0) {
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+    }
+#else
+    for (int offset = threadIdx.x * 128; offset < bytes; offset += blockDim.x * 128) {
+        prefetch_to_l2(first + offset);
+    }
+#endif
+}
+
 __device__ inline uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
@@ -99,13 +112,28 @@ __device__ inline void copy_async(uint32_t target, const void *source, bool want
     }
 }
 
-__device__ inline void copy_word_async(uint32_t target, const void *source) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
+/* The same for 4, 8 or 16 bytes whose neighbours are soon wanted too, so they go through L1. */
+__device__ inline void copy_words_async(uint32_t target, const void *source, int bytes = 4) {
+#define LKS_COPY(BYTES)                                                                            \
+    asm volatile("cp.async.ca.shared.global [%0], [%1], " #BYTES ";" ::"r"(target), "l"(source)    \
+                 : "memory")
+    if (bytes == 4) {
+        LKS_COPY(4);
+    } else if (bytes == 8) {
+        LKS_COPY(8);
+    } else {
+        LKS_COPY(16);
+    }
 }
 
 template <typename T>
 __device__ inline T load_shared(uint32_t address) {
     return *static_cast<const T *>(__cvta_shared_to_generic(address));
+}
+
+template <typename T>
+__device__ inline void store_shared(uint32_t address, T value) {
+    *static_cast<T *>(__cvta_shared_to_generic(address)) = value;
 }
 
 __device__ inline void commit_copies() {
@@ -189,6 +217,11 @@ __device__ inline uint32_t order_of(float value) {
 
 __device__ inline float value_of(uint32_t order) {
     return __uint_as_float(order & 0x80000000 ? order & 0x7FFFFFFF : ~order);
+}
+
+/* The same in every lane, and known by the compiler to be so, as branches around wgmma must be. */
+__device__ inline int uniform(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
 }
 
 struct plus {

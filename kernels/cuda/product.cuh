@@ -9,16 +9,16 @@ __host__ __device__ inline int output_width(const lks_product_args &args) {
     return args.gate ? args.weight.rows / 2 : args.weight.rows;
 }
 
-__device__ inline int count_tiles(const lks_product_args &args, int tile_routes) {
+__device__ inline int count_tiles(const lks_product_args &args) {
     if (args.lone_routes) {
         return args.most_tiles;
     }
     return args.sorted.tiles ? __ldcg(args.sorted.tile_count)
-                             : (args.tokens + tile_routes - 1) / tile_routes;
+                             : (args.tokens + args.tile_routes - 1) / args.tile_routes;
 }
 
-inline int most_tiles(const lks_product_args &args, int tile_routes) {
-    return args.sorted.tiles ? args.most_tiles : blocks_for(args.tokens, tile_routes);
+inline int most_tiles(const lks_product_args &args) {
+    return args.sorted.tiles ? args.most_tiles : blocks_for(args.tokens, args.tile_routes);
 }
 
 /* Routes that share a weight. What the sort wrote is read past L1, which may hold the last layer's.
@@ -26,8 +26,9 @@ inline int most_tiles(const lks_product_args &args, int tile_routes) {
 struct route_tile {
     int expert, first, count;
 
-    __device__ route_tile(const lks_product_args &args, int index, int tile_routes) {
-        int4 entry = {0, index * tile_routes, min(tile_routes, args.tokens - index * tile_routes)};
+    __device__ route_tile(const lks_product_args &args, int index) {
+        int skipped = index * args.tile_routes;
+        int4 entry = {0, skipped, min(args.tile_routes, args.tokens - skipped)};
         if (args.lone_routes) {
             int held = __ldcg(&args.lone_routes[index].expert) - args.held.first;
             entry = {held, index, held >= 0 && held < args.held.count};

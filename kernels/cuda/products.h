@@ -8,7 +8,9 @@ extern "C" {
 #endif
 
 enum {
+    LKS_STREAMED_TOKENS = 2,
     LKS_NARROW_TILE = LKS_SMALLEST_EXPERT_TILE,
+    LKS_LEAST_PACKED_TILE = 16,
     LKS_WIDE_TILE = 128,
 };
 
@@ -28,15 +30,18 @@ typedef struct {
     void *output;
     lks_dtype output_dtype;    /* BF16; F32 only without a gate, and FP8 only with one */
     const float *output_scale; /* for FP8 */
+    lks_range held;            /* the experts */
     lks_experts_scratch sorted;
-    int most_tiles;
+    int tile_routes, most_tiles;
     /* A lone token's routes need no sorting: if these are given, each of them is a tile. */
     const lks_expert_route *lone_routes;
-    lks_range held;
 } lks_product_args;
 
-/* For a few routes an expert, in any format. The weight meets whole rows of the input. */
+/* For one narrow tile or two, in any format. The weight meets whole rows of the input. */
 void lks_cuda_narrow_product(lks_device *device, const lks_product_args *args);
+
+/* The same on Hopper, for up to LKS_STREAMED_TOKENS. */
+void lks_cuda_streamed_product(lks_device *device, const lks_product_args *args);
 
 /* Products of one format and one shape of output, which share a launch. */
 typedef struct {
@@ -45,7 +50,8 @@ typedef struct {
 } lks_products;
 
 /* For many. An output's terms are added in the order of their columns, so its bits depend neither
- * on the other routes nor on the other rows of the weight. The first has no FP8 output. */
+ * on the other routes nor on the other rows of the weight. The first has wide tiles and no FP8
+ * output. The second takes any tile that is a power of two from LKS_LEAST_PACKED_TILE up. */
 void lks_cuda_wide_bf16_product(lks_device *device, const lks_products *products);
 void lks_cuda_wide_packed_product(lks_device *device, const lks_products *products);
 

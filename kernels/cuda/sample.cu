@@ -1,5 +1,5 @@
 /* Sampling as kernels/sampling.h defines it, a block for each row. */
-#include "kernels/cuda/candidates.cuh"
+#include "kernels/cuda/heats.cuh"
 
 /* Probabilities are summed as integers, so that the order of the terms does not matter. */
 static __device__ unsigned long long mass_of(float log_ratio) {
@@ -16,17 +16,17 @@ static __device__ int race(const candidates &row, candidate top, float inverse_t
             return;
         }
         float uniform = lks_noise_uniform(noise_key, one.token);
-        constexpr float SLACK = 0.01f; /* far above the fast logarithm's error */
-        if (scaled - __logf(uniform) + SLACK >= winner.value) {
+        if (best_possible(scaled, uniform) >= winner.value) {
             winner.consider({scaled + lks_gumbel(uniform), one.token});
         }
     });
     return winner.best_in_block().token;
 }
 
-static __device__ int draw(candidates row, uint64_t noise_key) {
+/* `heats` is null unless the row has had them. */
+static __device__ int draw(candidates row, uint64_t noise_key, const heat_results *heats) {
     const lks_sampling &sampling = row.sampling;
-    candidate thread_best = row.best_of_thread();
+    candidate thread_best = heats ? finalist(row, heats->likeliest) : row.best_of_thread();
     candidate top = thread_best.best_in_block();
     if (!isfinite(top.value)) {
         return LKS_NO_TOKEN;
@@ -48,13 +48,13 @@ static __device__ int draw(candidates row, uint64_t noise_key) {
      * average, and at the latest on the top token. */
     float inverse_temperature = 1 / sampling.temperature;
     unsigned long long total = 0;
-    for (;;) {
-        int token = race(row, top, inverse_temperature, noise_key);
+    for (;; heats = nullptr) {
+        int token = heats ? run_final(row, *heats, top, noise_key)
+                          : race(row, top, inverse_temperature, noise_key);
         if (sampling.top_p >= 1 || token == top.token) {
             return token;
         }
-        float value =
-            lks_penalise(&sampling, row.logits[token], row.history ? row.history[token] : 0);
+        float value = row.at(token).value;
         unsigned long long all = 0;
         unsigned long long above = 0;
         row.for_each([&](candidate one) {
@@ -73,7 +73,7 @@ static __device__ int draw(candidates row, uint64_t noise_key) {
 
 /* Draws from the edited logits, and then puts the raw ones back. */
 static __device__ int draw_edited(candidates row, float *logits, const lks_logit_edit *edits,
-                                  const lks_sample_row &request) {
+                                  const lks_sample_row &request, const heat_results *heats) {
     constexpr int ROUNDS = LKS_MAX_LOGIT_EDITS / SAMPLE_THREADS;
     float raw[ROUNDS] = {};
 #pragma unroll
@@ -84,7 +84,7 @@ static __device__ int draw_edited(candidates row, float *logits, const lks_logit
         }
     }
     __syncthreads();
-    int token = draw(row, request.noise_key);
+    int token = draw(row, request.noise_key, heats);
     __syncthreads();
 #pragma unroll
     for (int round = 0, i = threadIdx.x; round < ROUNDS; round++, i += SAMPLE_THREADS) {
@@ -141,14 +141,8 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS) sample(lks_sample_args 
 
     int token = request.forced_token;
     if (token == LKS_NO_TOKEN) {
-        candidates penalised = raw;
-        if (lks_sampling_has_penalties(&request.sampling)) {
-            penalised.history = args.histories + (size_t)request.slot * args.stride;
-        }
-        if (request.masked) {
-            penalised.mask = lks_mask_of_row(&args, blockIdx.x);
-        }
-        token = draw_edited(penalised, logits, args.edits + request.first_edit, request);
+        token = draw_edited(drawable(args, request, &list), logits, args.edits + request.first_edit,
+                            request, has_heats(args, request) ? &heats_of(args) : nullptr);
     }
     if (threadIdx.x == 0) {
         args.samples[blockIdx.x].token = token;
@@ -159,6 +153,7 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS) sample(lks_sample_args 
 }
 
 void lks_cuda_sample(lks_device *device, const lks_sample_args *args) {
+    launch(device, "run_heats", run_heats, {dim3(args->count, HEATS), HEAT_THREADS}, *args);
     launch(device, "sample", sample, {args->count, SAMPLE_THREADS}, *args);
 }
 

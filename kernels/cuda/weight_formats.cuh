@@ -1,4 +1,4 @@
-/* How kernels read each format of quantised weights.
+/* How kernels read each format of weights.
  *
  * A format's UNIT times what it unpacks is the weight, before any row's or block's FP32 scale.
  *
@@ -16,10 +16,23 @@ __device__ inline uint32_t in_both_halves(uint32_t value) {
     return __byte_perm(value, 0, 0x1010);
 }
 
+/* mask ? set : clear, bit by bit. Spelled in C with two constants, it takes two instructions. */
+__device__ inline uint32_t select_bits(uint32_t mask, uint32_t set, uint32_t clear) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xE2;" : "+r"(set) : "r"(mask), "r"(clear));
+    return set;
+}
+
+struct bf16_weights {
+    static constexpr int BITS = 16;
+    static constexpr bool BLOCK_SCALES = false;
+    static constexpr float UNIT = 1;
+};
+
 struct int4_weights {
     static constexpr int BITS = 4;
     static constexpr bool BLOCK_SCALES = false;
     static constexpr float UNIT = 1;
+    static constexpr int MOST_ENTRY_BYTES = 16; /* that a row has for 128 columns */
     using entry = uint32_t;
 
     /* Pair p is nibble p of each half. */
@@ -39,7 +52,7 @@ struct int4_weights {
             multiply_pair(__byte_perm(group, 0, 0x3232), ONES | 0x80008000, 0xC300C300);
         auto pair = [&](int p) {
             uint32_t centred =
-                multiply_pair(word >> 4 * p & 0x000F000F | 0x43004300, ONES, offsets);
+                multiply_pair(select_bits(0x000F000F, word >> 4 * p, 0x43004300), ONES, offsets);
             return multiply_pair(centred, in_both_halves(group));
         };
         return {pair(0), pair(1), pair(2), pair(3)};
@@ -74,6 +87,7 @@ struct fp4_weights {
 };
 
 struct mxfp4_weights : fp4_weights {
+    static constexpr int MOST_ENTRY_BYTES = 4;
     using entry = uint8_t;
 
     static __device__ uint4 unpack(uint32_t word, uint32_t exponent) {
@@ -83,6 +97,7 @@ struct mxfp4_weights : fp4_weights {
 };
 
 struct nvfp4_weights : fp4_weights {
+    static constexpr int MOST_ENTRY_BYTES = 8;
     using entry = uint16_t; /* the chunk's two scales */
 
     static __device__ uint4 unpack(uint32_t word, uint32_t scales) {
@@ -97,6 +112,7 @@ struct fp8_weights {
     static constexpr int BITS = 8;
     static constexpr bool BLOCK_SCALES = IN_BLOCKS;
     static constexpr float UNIT = 1;
+    static constexpr int MOST_ENTRY_BYTES = IN_BLOCKS ? 4 : 0;
     using entry = uint32_t;
 
     static __device__ int entry_index(int chunk, int) {
@@ -113,7 +129,7 @@ struct operands {
     static constexpr bool FP8_INPUT = FP8;
 };
 
-/* Calls `use` with the operands' type. */
+/* Calls `use` with the operands' type. The weights are quantised. */
 template <typename Use>
 void with_operands(lks_dtype weights, bool fp8_input, Use use) {
     if (weights == LKS_INT4) {

@@ -6,84 +6,19 @@
 #pragma once
 
 #include "kernels/cuda/product.cuh"
+#include "kernels/cuda/ring.cuh"
+#include "kernels/cuda/tensor_map.h"
 #include "kernels/cuda/warpgroup.cuh"
 
-constexpr int MOST_STAGES = 6;
+/* As many stages of tiles as a block has room for. */
+inline ring_shape ring_of_tiles(lks_device *device, int least_stage_bytes) {
+    int bytes = (int)lks_round_up(least_stage_bytes, TILE_ALIGNMENT);
+    int room = lks_cuda(device)->shared_bytes - 2 * TILE_ALIGNMENT;
+    return {(int)lks_min(MOST_RING_STAGES, room / bytes), bytes};
+}
 
-/* One thread's place in the ring. */
-template <int STAGE_BYTES>
-class stage_ring {
-    static_assert(STAGE_BYTES % TILE_ALIGNMENT == 0);
-
-    shared_barrier *full, *empty;
-    uint32_t first_stage;
-    int stages;
-    int index = 0;
-    uint32_t parity = 0;
-
-  public:
-    static int stages_on(lks_device *device) {
-        return (int)lks_min(MOST_STAGES,
-                            (lks_cuda(device)->shared_bytes - 2 * TILE_ALIGNMENT) / STAGE_BYTES);
-    }
-
-    static size_t bytes_on(lks_device *device) {
-        return (size_t)stages_on(device) * STAGE_BYTES + TILE_ALIGNMENT;
-    }
-
-    /* The whole block makes it. */
-    __device__ explicit stage_ring(int count) : stages(count) {
-        extern __shared__ uint4 memory[];
-        __shared__ shared_barrier barriers[2 * MOST_STAGES];
-        full = barriers;
-        empty = barriers + MOST_STAGES;
-        first_stage =
-            (shared_address(memory) + TILE_ALIGNMENT - 1) / TILE_ALIGNMENT * TILE_ALIGNMENT;
-        if (threadIdx.x < stages) {
-            full[threadIdx.x].expect(WARPGROUP);
-            empty[threadIdx.x].expect((blockDim.x - WARPGROUP) / WARP);
-        }
-        __syncthreads();
-    }
-
-    __device__ int place() const {
-        return index;
-    }
-
-    __device__ void advance() {
-        if (++index == stages) {
-            index = 0;
-            parity ^= 1;
-        }
-    }
-
-    /* Both return the stage's address. */
-    __device__ uint32_t await_empty() {
-        empty[index].await(parity ^ 1);
-        return first_stage + index * STAGE_BYTES;
-    }
-
-    __device__ uint32_t await_full() {
-        full[index].await(parity);
-        return first_stage + index * STAGE_BYTES;
-    }
-
-    __device__ void publish_copies() {
-        full[index].arrive_after_copies();
-    }
-
-    /* By a whole warp. A place of -1 is none. */
-    __device__ void release(int which) {
-        __syncwarp();
-        if (which >= 0 && threadIdx.x % WARP == 0) {
-            empty[which].arrive();
-        }
-    }
-};
-
-/* The same in every lane, and known by the compiler to be so, as branches around wgmma must be. */
-__device__ inline int uniform(int value) {
-    return __shfl_sync(ALL_LANES, value, 0);
+inline size_t ring_bytes(const ring_shape &ring) {
+    return (size_t)ring.stages * ring.stage_bytes + TILE_ALIGNMENT;
 }
 
 /* Calls run(tile, first column) for this block's jobs, each `columns` of the output wide. In a
@@ -93,62 +28,93 @@ __device__ inline int uniform(int value) {
 template <typename Run>
 __device__ void for_each_job(const lks_product_args &args, int columns, Run run) {
     int full_band = args.sorted.tiles ? 1 : 8;
-    int tiles = count_tiles(args, LKS_WIDE_TILE);
+    int tiles = count_tiles(args);
     int per_tile = (output_width(args) + columns - 1) / columns;
-    for (int job = blockIdx.x; job < tiles * per_tile; job += gridDim.x) {
+    int first_column = 0;
+    auto find = [&](int job) {
         int first_tile = job / (full_band * per_tile) * full_band;
         int within = job - first_tile * per_tile;
         int band = min(full_band, tiles - first_tile);
-        run(route_tile(args, first_tile + within % band, LKS_WIDE_TILE), within / band * columns);
+        first_column = within / band * columns;
+        return route_tile(args, first_tile + within % band);
+    };
+    int job = blockIdx.x;
+    if (job >= tiles * per_tile) {
+        return;
+    }
+    for (route_tile next = find(job); job < tiles * per_tile;) {
+        const route_tile tile = next;
+        const int column = first_column;
+        if (job += gridDim.x; job < tiles * per_tile) {
+            next = find(job); /* a job ahead, to hide the latency */
+        }
+        run(tile, column);
     }
 }
 
 /* The products divide the multiprocessors: blockIdx.y is a block's product. */
 inline dim3 wide_blocks(lks_device *device, const lks_products &products, int columns) {
     const lks_product_args &args = products.at[0];
-    int64_t jobs =
-        (int64_t)most_tiles(args, LKS_WIDE_TILE) * blocks_for(output_width(args), columns);
+    int64_t jobs = (int64_t)most_tiles(args) * blocks_for(output_width(args), columns);
     int64_t share = lks_max(1, lks_cuda(device)->processors / products.count);
     return dim3(lks_min(share, jobs), products.count);
 }
 
-/* A gathering thread's share of a tile's inputs: one vector of every 16th row. */
-struct input_gatherer {
-    static constexpr int ROWS_AT_ONCE = WARPGROUP / 8;
-    int rows[LKS_WIDE_TILE / ROWS_AT_ONCE];
+/* On Hopper, a map of each product's weights. */
+struct weight_maps {
+    CUtensorMap at[LKS_LEAVES] = {};
 
-    static __device__ int first_row() {
-        return threadIdx.x % WARPGROUP / 8;
-    }
-
-    __device__ input_gatherer(const lks_product_args &args, const route_tile &tile) {
-#pragma unroll
-        for (int i = 0; i < LKS_WIDE_TILE / ROWS_AT_ONCE; i++) {
-            rows[i] = tile.input_row(args, first_row() + i * ROWS_AT_ONCE);
-        }
-    }
-
-    /* 128 bytes of each row from `offset`, with zeros past the weight's end. Rows that the tile
-     * lacks are left as they are, and give sums that nobody stores. */
-    __device__ void fetch(uint32_t tile, const lks_product_args &args, int value_bytes,
-                          int offset) const {
-        const int row_bytes = args.input_width * value_bytes;
-        offset += threadIdx.x % 8 * 16;
-        bool inside = offset < args.weight.columns * value_bytes;
-        const char *source = static_cast<const char *>(args.input) + (inside ? offset : 0);
-        uint32_t target = tile + tile_offset(first_row(), threadIdx.x % 8);
-#pragma unroll
-        for (int i = 0; i < LKS_WIDE_TILE / ROWS_AT_ONCE; i++) {
-            if (rows[i] >= 0) {
-                copy_async(target + i * ROWS_AT_ONCE * TILE_ROW_BYTES,
-                           source + (size_t)rows[i] * row_bytes, inside);
-            }
+    weight_maps(lks_device *device, const lks_products &products,
+                lks_mapped_array (*describe)(const lks_product_args &, size_t experts)) {
+        for (int i = 0; i < products.count && lks_cuda(device)->hopper; i++) {
+            lks_mapped_array array =
+                describe(products.at[i], lks_max(1, products.at[i].held.count));
+            at[i] = lks_tensor_map(device, &array);
         }
     }
 };
 
-/* A thread's copies must not outlive it. */
-__device__ inline void finish_gathering() {
-    commit_copies();
-    await_copies<0>();
-}
+/* A gathering thread's share of a tile's inputs: one vector of every 16th row. Its warp is alone in
+ * feeding the tensor cores, so a copy is kept to two instructions. */
+class input_gatherer {
+    static constexpr int ROUNDS = LKS_WIDE_TILE / 16;
+
+    const uint4 *input;
+    uint32_t starts[ROUNDS]; /* in vectors; rows that the tile lacks repeat its last */
+    uint32_t target;
+    int count, vectors; /* those left of a row, from this thread's first */
+
+  public:
+    __device__ input_gatherer(const lks_product_args &args, const route_tile &tile, int value_bytes)
+        : input(static_cast<const uint4 *>(args.input) + threadIdx.x % 8),
+          target(tile_offset(threadIdx.x % WARPGROUP / 8, threadIdx.x % 8)),
+          count(uniform(tile.count)),
+          vectors(args.weight.columns * value_bytes / 16 - threadIdx.x % 8) {
+#pragma unroll
+        for (int i = 0; i < ROUNDS; i++) {
+            starts[i] = tile.route(args, min(16 * i + threadIdx.x % WARPGROUP / 8, count - 1));
+        }
+#pragma unroll
+        for (uint32_t &start : starts) {
+            start = start / args.routes_per_input * (args.input_width * value_bytes / 16);
+        }
+    }
+
+    /* The rows' next 128 bytes to each of TILES tiles, with zeros past the weight's end. */
+    template <int TILES>
+    __device__ void fetch(uint32_t first_tile, int tile_bytes) {
+#pragma unroll
+        for (int i = 0; i < ROUNDS; i++) {
+            if (i > 0 && (i & (i - 1)) == 0 && 16 * i >= count) {
+                break;
+            }
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++) {
+                copy_async(first_tile + tile * tile_bytes + target + 16 * i * TILE_ROW_BYTES,
+                           input + starts[i] + 8 * tile, 8 * tile < vectors);
+            }
+        }
+        input += 8 * TILES;
+        vectors -= 8 * TILES;
+    }
+};

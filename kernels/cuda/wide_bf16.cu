@@ -8,7 +8,7 @@ constexpr int THREADS = (MULTIPLIERS + 1) * WARPGROUP;
 constexpr int WEIGHT_ROWS = 256;
 constexpr int INPUT_BYTES = LKS_WIDE_TILE * TILE_ROW_BYTES;
 
-using ring_of_tiles = stage_ring<INPUT_BYTES + WEIGHT_ROWS * TILE_ROW_BYTES>;
+using tile_sums = float[WEIGHT_ROWS / 8][4];
 
 template <bool GATED>
 constexpr int COLUMNS = GATED ? WEIGHT_ROWS / 2 : WEIGHT_ROWS; /* of a job's output */
@@ -21,30 +21,57 @@ static __device__ int output_column(int product_column) {
     return (n & ~31) | (n >> 1 & 3) << 3 | (n >> 3 & 3) << 1 | (n & 1);
 }
 
+/* That order again: the bits of a product's column count along the middle three axes. A box is half
+ * of a job's rows, and experts follow each other on the last axis. */
+static lks_mapped_array map_weights(const lks_product_args &args, size_t experts) {
+    static_assert(LKS_MATRIX_ROW_ALIGNMENT == 32);
+    const size_t row = args.planes.code_stride;
+    return {args.weight.data,
+            5,
+            {{row, 0, TILE_ROW_BYTES},
+             {2, row, 2},
+             {4, 8 * row, 4},
+             {4, 2 * row, 4},
+             {experts * lks_divide_up(args.weight.rows, 32), 32 * row, WEIGHT_ROWS / 2 / 32}}};
+}
+
+/* A gathering thread's share of a stage's weights, from column `done`. */
 template <bool GATED>
-static __device__ void gather(const lks_product_args &args, ring_of_tiles &ring) {
-    const int vector = threadIdx.x % 8;
-    const int row = input_gatherer::first_row();
-    const int depth = args.weight.columns;
-    const int width = output_width(args);
-    for_each_job(args, COLUMNS<GATED>, [&](const route_tile &tile, int first_column) {
-        const input_gatherer inputs(args, tile);
-        const auto *weight = reinterpret_cast<const lks_bf16 *>(tile.weight(args));
-        for (int done = 0; done < depth; done += TILE_DEPTH, ring.advance()) {
-            bool inside = done + vector * VECTOR < depth;
-            int offset = inside ? done + vector * VECTOR : 0;
-            uint32_t stage = ring.await_empty();
+static __device__ void copy_weights(const lks_product_args &args, const route_tile &tile,
+                                    uint32_t target, int first_column, int done) {
+    const int vector = threadIdx.x % 8, row = threadIdx.x % WARPGROUP / 8;
+    const int depth = args.weight.columns, width = output_width(args);
+    const auto *weight = reinterpret_cast<const lks_bf16 *>(tile.weight(args));
+    done += vector * VECTOR;
 #pragma unroll
-            for (int n = 0; n < WEIGHT_ROWS; n += input_gatherer::ROWS_AT_ONCE) {
-                int column = first_column + output_column(row) + output_column(n % COLUMNS<GATED>);
-                if (column < width) {
-                    copy_async(stage + INPUT_BYTES + tile_offset(row, vector) + n * TILE_ROW_BYTES,
-                               weight + (size_t)(n / COLUMNS<GATED> * width + column) * depth +
-                                   offset,
-                               inside);
-                }
+    for (int n = 0; n < WEIGHT_ROWS; n += WARPGROUP / 8) {
+        int column = first_column + output_column(row) + output_column(n % COLUMNS<GATED>);
+        if (column < width) {
+            copy_async(target + tile_offset(row, vector) + n * TILE_ROW_BYTES,
+                       weight + (size_t)(n / COLUMNS<GATED> * width + column) * depth + done,
+                       done < depth);
+        }
+    }
+}
+
+template <bool GATED, bool BULK>
+static __device__ void gather(const lks_product_args &args, const CUtensorMap &map,
+                              stage_ring &ring) {
+    constexpr int HALF_BYTES = WEIGHT_ROWS / 2 * TILE_ROW_BYTES;
+    for_each_job(args, COLUMNS<GATED>, [&](const route_tile &tile, int first_column) {
+        input_gatherer inputs(args, tile, sizeof(lks_bf16));
+        const int early = tile.expert * ((args.weight.rows + 31) / 32) + first_column / 32;
+        const int late = early + (GATED ? output_width(args) : WEIGHT_ROWS / 2) / 32;
+        for (int done = 0; done < args.weight.columns; done += TILE_DEPTH, ring.advance()) {
+            uint32_t weights = ring.await_empty() + INPUT_BYTES;
+            if constexpr (!BULK) {
+                copy_weights<GATED>(args, tile, weights, first_column, done);
+            } else if (threadIdx.x % WARPGROUP == 0) {
+                ring.landing().expect_bytes(2 * HALF_BYTES);
+                copy_box(weights, map, done * sizeof(lks_bf16), early, ring.landing());
+                copy_box(weights + HALF_BYTES, map, done * sizeof(lks_bf16), late, ring.landing());
             }
-            inputs.fetch(stage, args, sizeof(lks_bf16), done * sizeof(lks_bf16));
+            inputs.fetch<1>(ring.stage(), 0);
             ring.publish_copies();
         }
     });
@@ -103,7 +130,7 @@ static __device__ void store_row(const lks_product_args &args, const tile_sums &
 }
 
 template <bool GATED, typename Product>
-static __device__ void multiply(const lks_product_args &args, ring_of_tiles &ring, int first_row) {
+static __device__ void multiply(const lks_product_args &args, stage_ring &ring, int first_row) {
     const int row = threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4;
     for_each_job(args, COLUMNS<GATED>, [&](const route_tile &tile, int first_column) {
         if (first_row >= uniform(tile.count)) {
@@ -120,12 +147,14 @@ static __device__ void multiply(const lks_product_args &args, ring_of_tiles &rin
         int previous = -1;
         for (int done = 0; done < args.weight.columns; done += TILE_DEPTH, ring.advance()) {
             uint32_t stage = ring.await_full();
-            Product::add(sums, stage + first_row * TILE_ROW_BYTES, stage + INPUT_BYTES);
-            Product::template await<1>(sums);
+            Product::observe_copies();
+            Product::template add<WEIGHT_ROWS>(sums, stage + first_row * TILE_ROW_BYTES,
+                                               stage + INPUT_BYTES);
+            Product::template await<1>();
             ring.release(previous);
             previous = ring.place();
         }
-        Product::template await<0>(sums);
+        Product::template finish<WEIGHT_ROWS>(sums);
         ring.release(previous);
         store_row<GATED>(args, sums, 0, upper, first_column);
         store_row<GATED>(args, sums, 1, lower, first_column);
@@ -134,26 +163,30 @@ static __device__ void multiply(const lks_product_args &args, ring_of_tiles &rin
 
 template <bool GATED, typename Product>
 static __global__ void __launch_bounds__(THREADS, 1)
-    wide_bf16_product(const __grid_constant__ lks_products products, int stages) {
-    const lks_product_args &args = products.at[blockIdx.y];
-    ring_of_tiles ring(stages);
-    await_predecessor();
-    int warpgroup = uniform(threadIdx.x / WARPGROUP);
-    if (warpgroup == MULTIPLIERS) {
-        gather<GATED>(args, ring);
-    } else {
-        multiply<GATED, Product>(args, ring, 64 * warpgroup);
+    wide_bf16_product(const __grid_constant__ weight_maps maps,
+                      const __grid_constant__ lks_products products,
+                      const __grid_constant__ ring_shape shape) {
+    if constexpr (Product::BUILT) {
+        const lks_product_args &args = products.at[blockIdx.y];
+        stage_ring ring(shape, WARPGROUP, 4 * MULTIPLIERS, TILE_ALIGNMENT);
+        await_predecessor();
+        int warpgroup = uniform(threadIdx.x / WARPGROUP);
+        if (warpgroup == MULTIPLIERS) {
+            gather<GATED, Product::HOPPER>(args, maps.at[blockIdx.y], ring);
+        } else {
+            multiply<GATED, Product>(args, ring, 64 * warpgroup);
+        }
     }
 }
 
 template <bool GATED>
 static void launch_for(lks_device *device, const lks_products *products) {
-    launch(
-        device, "wide_bf16_product",
-        lks_cuda(device)->hopper ? wide_bf16_product<GATED, hopper_product>
-                                 : wide_bf16_product<GATED, portable_product>,
-        {wide_blocks(device, *products, COLUMNS<GATED>), THREADS, ring_of_tiles::bytes_on(device)},
-        *products, ring_of_tiles::stages_on(device));
+    const ring_shape ring = ring_of_tiles(device, INPUT_BYTES + WEIGHT_ROWS * TILE_ROW_BYTES);
+    launch(device, "wide_bf16_product",
+           lks_cuda(device)->hopper ? wide_bf16_product<GATED, hopper_product>
+                                    : wide_bf16_product<GATED, portable_product>,
+           {wide_blocks(device, *products, COLUMNS<GATED>), THREADS, ring_bytes(ring)},
+           weight_maps(device, *products, map_weights), *products, ring);
 }
 
 void lks_cuda_wide_bf16_product(lks_device *device, const lks_products *products) {

@@ -38,7 +38,7 @@ static __global__ void barrier(const float *input, float *output, bool wrong) {
 static __global__ void copy(const float *input, float *output, bool wrong) {
     __shared__ float values[THREADS];
     await_predecessor();
-    copy_word_async(shared_address(values + threadIdx.x), input + threadIdx.x);
+    copy_words_async(shared_address(values + threadIdx.x), input + threadIdx.x);
     commit_copies();
     wrong ? await_copies<1>() : await_copies<0>();
     output[threadIdx.x] = values[threadIdx.x];

@@ -213,7 +213,7 @@ static const lks_bf16 *device_bias(op_test *test, const lks_bf16 *bias, int expe
 
 /* All of a layer's runs share its counters and its tally, as a model's steps do. */
 static void check_stored(op_test *test, layer_storage storage, layer_shape shape, int most_tokens) {
-    static const int token_counts[] = {1, 300, 0, 3, 16, 17, 1500, 64, 40, 130};
+    static const int token_counts[] = {1, 300, 0, 2, 3, 16, 17, 1500, 64, 40, 130};
     size_t scope =
         begin_case(test, "experts %s held=%d hidden=%d width=%d", name_of(storage.format).text,
                    shape.held.count, shape.hidden, shape.width);

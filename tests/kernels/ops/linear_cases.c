@@ -187,7 +187,7 @@ static void check_linear(op_test *test, const layer *model, int tokens, variant 
 static void check_shape(op_test *test, linear_format format, int rows, int columns, int each) {
     static const int plain_tokens[] = {0,  1,  2,  3,  4,  5,  7,  8,  9,
                                        10, 11, 12, 16, 17, 32, 33, 64, 200};
-    static const int packed_tokens[] = {0, 1, 8, 9, 16, 17, 40, 64, 65, 130, 132, 300};
+    static const int packed_tokens[] = {0, 1, 2, 3, 8, 9, 16, 17, 40, 64, 65, 130, 132, 300};
     if (!takes_size(test, rows) || !takes_size(test, columns)) {
         return;
     }

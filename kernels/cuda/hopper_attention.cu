@@ -1,0 +1,361 @@
+/* Prefill attention on Hopper's wgmma.
+ *
+ * A block stays on its multiprocessor and takes jobs in turn: an item and a KV head, whose rows are
+ * (token, query head) pairs. Its last warpgroup gathers the queries, and tiles of keys and of
+ * values through a ring. The other two have 64 rows each. They take turns at the tensor cores, so
+ * that one's softmax runs beside the other's products. */
+#include "kernels/cuda/ring.cuh"
+#include "kernels/cuda/softmax_rows.cuh"
+#include "kernels/cuda/warpgroup.cuh"
+
+constexpr int ROWS = LKS_PREFILL_TILE_ROWS;
+constexpr int ATTENDERS = ROWS / 64;
+constexpr int THREADS = (ATTENDERS + 1) * WARPGROUP;
+
+/* Queries, keys and values all lie in panels of 64 dimensions, each a tile. */
+template <int D>
+struct attention_tiles {
+    static constexpr int KEYS = D <= 128 ? 128 : 64;
+    static constexpr int BYTES = KEYS * D * sizeof(lks_bf16);
+    static constexpr int QUERY_BYTES = ROWS * D * sizeof(lks_bf16);
+    static constexpr int PANEL_BYTES = KEYS * TILE_ROW_BYTES;
+    static constexpr int QUERY_PANEL_BYTES = ROWS * TILE_ROW_BYTES;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int GATHERER_REGISTERS = 88, ATTENDER_REGISTERS = 208; /* of a block's 3 x 168 */
+
+struct attention_job {
+    lks_attention_item item;
+    int kv_head;
+    int2 seen; /* the first position and the end */
+
+    template <int KEYS>
+    __device__ int first_key() const {
+        return seen.x / KEYS * KEYS;
+    }
+};
+
+/* Items come costliest first, so dealing them to and fro evens out the blocks' work. */
+template <typename Run>
+static __device__ void for_each_job(const lks_attention_args &args, Run run) {
+    const int kv_heads = args.shape.kv_heads, jobs = args.count * kv_heads;
+    int job = blockIdx.x;
+    lks_attention_item next = args.items[job / kv_heads];
+    for (int round = 1; job < jobs; round++) {
+        const lks_attention_item item = next;
+        const int kv_head = job % kv_heads;
+        job = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+        next = args.items[min(job, jobs - 1) / kv_heads];
+        if (uniform(item.tokens) > 0) {
+            run(attention_job{item,
+                              kv_head,
+                              {uniform(window_start(item.position, args.window)),
+                               uniform(item.position + item.tokens)}});
+        }
+    }
+}
+
+/* The one place for a job's queries, after the ring. */
+struct query_buffer {
+    uint32_t address;
+    shared_barrier full, empty;
+    uint32_t parity = 0;
+};
+
+/* A gathering thread has one vector of every so many rows. */
+template <int D, typename Format>
+struct gatherer {
+    using tiles = attention_tiles<D>;
+    static constexpr int VECTORS = D / VECTOR, AT_ONCE = WARPGROUP / VECTORS;
+    static constexpr int PAGES = tiles::KEYS / LKS_PAGE_TOKENS;
+    static constexpr int PAGE_ROUNDS = LKS_PAGE_TOKENS / AT_ONCE;
+
+    const lks_attention_args &args;
+    const int row = threadIdx.x % WARPGROUP / VECTORS, vector = threadIdx.x % VECTORS;
+    const bool inside = vector * VECTOR < args.shape.head_dim;
+
+    __device__ uint32_t offset(int later_rows, int panel_bytes) const {
+        return vector / 8 * panel_bytes + tile_offset(row + later_rows % 8, vector % 8) +
+               later_rows / 8 * TILE_ALIGNMENT;
+    }
+
+    __device__ void fetch_queries(const attention_job &job, query_buffer &queries) const {
+        const lks_attention_shape &shape = args.shape;
+        const int group = shape.heads / shape.kv_heads;
+        const int row_heads = lks_row_heads(shape, args.queries_only);
+        const lks_bf16 *first =
+            args.qkv + vector * VECTOR +
+            ((size_t)job.item.row * row_heads + job.kv_head * group) * shape.head_dim;
+        int token = row / group, head = row % group;
+        queries.empty.await(queries.parity ^= 1);
+#pragma unroll 4
+        for (int later = 0; later < ROWS; later += AT_ONCE) {
+            copy_async(queries.address + offset(later, tiles::QUERY_PANEL_BYTES),
+                       first + (token * row_heads + head) * shape.head_dim,
+                       inside && token < job.item.tokens);
+            head += AT_ONCE % group;
+            token += AT_ONCE / group + (head >= group);
+            head -= head >= group ? group : 0;
+        }
+        queries.full.arrive_after_copies();
+    }
+
+    /* Lane p gets page p of the tile that starts at `first`. */
+    __device__ int find_page(const attention_job &job, const sequence_pages &cache,
+                             int first) const {
+        int start = first + threadIdx.x % PAGES * LKS_PAGE_TOKENS;
+        bool wanted = start < job.seen.y && start + LKS_PAGE_TOKENS > job.seen.x;
+        return wanted ? cache.table[start / LKS_PAGE_TOKENS] : 0;
+    }
+
+    /* Keys, or values `skipped` bytes after them, with zeros for the positions that are not seen.
+     */
+    __device__ void fetch_tile(const attention_job &job, const sequence_pages &cache, int pages,
+                               int first, int skipped, stage_ring &ring) const {
+        constexpr bool COPIES = sizeof(typename Format::packed) == sizeof(uint4);
+        const int head_dim = args.shape.head_dim;
+        const unsigned own = first + row - job.seen.x, count = inside ? job.seen.y - job.seen.x : 0;
+        typename Format::packed held[PAGES * PAGE_ROUNDS];
+        const uint32_t stage = COPIES ? ring.await_empty() : ring.stage();
+#pragma unroll
+        for (int page = 0; page < PAGES; page++) {
+            const char *block =
+                cache.keys(__shfl_sync(ALL_LANES, pages, page), job.kv_head) + skipped;
+#pragma unroll
+            for (int round = 0; round < PAGE_ROUNDS; round++) {
+                int later = page * LKS_PAGE_TOKENS + round * AT_ONCE;
+                int index = (row + round * AT_ONCE) * head_dim + vector * VECTOR;
+                if constexpr (COPIES) {
+                    copy_async(stage + offset(later, tiles::PANEL_BYTES), block + 2 * index,
+                               own + later < count);
+                } else {
+                    held[later / AT_ONCE] =
+                        Format::load(block, head_dim, index, own + later < count);
+                }
+            }
+        }
+        if constexpr (COPIES) {
+            ring.publish_copies();
+        } else {
+            ring.await_empty();
+#pragma unroll
+            for (int i = 0; i < PAGES * PAGE_ROUNDS; i++) {
+                store_shared(stage + offset(i * AT_ONCE, tiles::PANEL_BYTES),
+                             Format::unpack(held[i]));
+            }
+            ring.landing().arrive();
+        }
+        ring.advance();
+    }
+
+    /* In the order of their use, in which a tile's values follow the next tile's keys. */
+    __device__ void fetch_job(const attention_job &job, stage_ring &ring,
+                              query_buffer &queries) const {
+        const sequence_pages cache(args.cache, args.shape, job.item.slot);
+        int first = job.first_key<tiles::KEYS>();
+        int pages = find_page(job, cache, first);
+        int next_pages = find_page(job, cache, first + tiles::KEYS);
+        fetch_tile(job, cache, pages, first, 0, ring);
+        fetch_queries(job, queries);
+        for (; first < job.seen.y; first += tiles::KEYS) {
+            int later_pages = find_page(job, cache, first + 2 * tiles::KEYS);
+            if (first + tiles::KEYS < job.seen.y) {
+                fetch_tile(job, cache, next_pages, first + tiles::KEYS, 0, ring);
+            }
+            fetch_tile(job, cache, pages, first, cache.value_offset, ring);
+            pages = next_pages;
+            next_pages = later_pages;
+        }
+    }
+};
+
+/* Barriers 1 and 2 hand the tensor cores from one warpgroup to the other. */
+static __device__ void await_turn(int warpgroup) {
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(ATTENDERS * WARPGROUP) : "memory");
+}
+
+static __device__ void pass_turn(int warpgroup) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup), "n"(ATTENDERS * WARPGROUP) : "memory");
+}
+
+template <int D, typename Format>
+struct attender {
+    using tiles = attention_tiles<D>;
+    static constexpr int KEYS = tiles::KEYS;
+
+    const lks_attention_args &args;
+    stage_ring &ring;
+    query_buffer &queries;
+    const int warpgroup;
+
+    softmax_rows<D, KEYS> rows;
+    float scores[KEYS / 8][4];
+    uint4 weights[KEYS / 16];
+
+    /* Both take the ring's next stage, and return its place. */
+    __device__ int start_scores() {
+        uint64_t a = describe_tile(queries.address + warpgroup * 64 * TILE_ROW_BYTES);
+        uint64_t b = describe_tile(ring.stage());
+        begin_products();
+        wgmma<KEYS, false>(scores, a, b);
+#pragma unroll
+        for (int k = 1; k < D / 16; k++) {
+            wgmma<KEYS>(scores, skip_bytes(a, k / 4 * tiles::QUERY_PANEL_BYTES + k % 4 * 32),
+                        skip_bytes(b, k / 4 * tiles::PANEL_BYTES + k % 4 * 32));
+        }
+        commit_products();
+        return ring.take_place();
+    }
+
+    __device__ int start_values() {
+        constexpr int N = D < 128 ? D : 128;
+        uint64_t b = describe_tile(ring.stage(), tiles::PANEL_BYTES);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < KEYS / 16 * (D / N); i++) {
+            int k = i / (D / N), part = i % (D / N);
+            wgmma<N, false, true, true>(
+                rows.output + part * N / 8, weights[k],
+                skip_bytes(b, 16 * k * TILE_ROW_BYTES + part * 2 * tiles::PANEL_BYTES));
+        }
+        commit_products();
+        return ring.take_place();
+    }
+
+    /* Waits for so many stages, and for the tensor cores. */
+    __device__ void await_stages(int count) {
+        stage_ring ahead = ring;
+        for (int i = 0; i < count; i++, ahead.advance()) {
+            ahead.await_full();
+        }
+        fence_async_path();
+        await_turn(warpgroup);
+    }
+
+    __device__ void weigh(const attention_job &job, int first, int keys_place) {
+        pin_sums<KEYS>(scores);
+        ring.release(keys_place);
+        if (first + KEYS >= job.seen.y && threadIdx.x % WARP == 0) {
+            queries.empty.arrive();
+        }
+        if (first + KEYS - 1 > job.item.position || first < window_start(job.seen.y, args.window)) {
+            rows.mask(scores, first, args.window);
+        }
+        rows.weigh(scores, args.scale * LOG2_E * Format::factor(args.cache.key_scale));
+    }
+
+    __device__ void keep_weights() {
+#pragma unroll
+        for (int k = 0; k < KEYS / 16; k++) {
+            weights[k] = as_operand(scores[2 * k], scores[2 * k + 1]);
+            pin_operand(weights[k]);
+        }
+        pin_sums<D>(rows.output);
+    }
+
+    __device__ void finish_values(int place) {
+        await_products<0>();
+        pin_sums<D>(rows.output);
+        ring.release(place);
+    }
+
+    /* A tile's softmax also runs beside the product with the values of the tile before it. */
+    __device__ void attend(const attention_job &job) {
+        const int group = args.shape.heads / args.shape.kv_heads;
+        int outputs[2];
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            int row = threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4 + 8 * i;
+            int token = row / group;
+            rows.position[i] = job.item.position + token;
+            outputs[i] = token < job.item.tokens ? (job.item.row + token) * args.shape.heads +
+                                                       job.kv_head * group + row % group
+                                                 : -1;
+        }
+        int first = job.first_key<KEYS>();
+        queries.full.await((queries.parity ^= 1) ^ 1);
+        await_stages(1);
+        int keys = start_scores();
+        pass_turn(warpgroup);
+        await_products<0>();
+        weigh(job, first, keys);
+        keep_weights();
+        for (first += KEYS; first < job.seen.y; first += KEYS) {
+            await_stages(2);
+            keys = start_scores();
+            int values = start_values();
+            pass_turn(warpgroup);
+            await_products<1>();
+            weigh(job, first, keys);
+            finish_values(values);
+            rows.fade();
+            keep_weights();
+        }
+        await_stages(1);
+        int values = start_values();
+        pass_turn(warpgroup);
+        finish_values(values);
+        rows.store(args, outputs, Format::factor(args.cache.value_scale));
+    }
+};
+
+#endif
+
+template <int D, typename Format>
+static __global__ void __launch_bounds__(THREADS, 1)
+    hopper_attention(const __grid_constant__ lks_attention_args args,
+                     const __grid_constant__ ring_shape shape) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    __shared__ uint64_t barriers[2];
+    const shared_barrier full = {kept_address(barriers)};
+    if (threadIdx.x == 0) {
+        full.expect(WARPGROUP);
+        full[1].expect(ATTENDERS * WARPGROUP / WARP);
+    }
+    stage_ring ring(shape, WARPGROUP, 4 * ATTENDERS, TILE_ALIGNMENT);
+    query_buffer queries = {ring.stage() + shape.stages * shape.stage_bytes, full, full[1]};
+    admit_successor();
+    await_predecessor();
+    const int warpgroup = uniform(threadIdx.x / WARPGROUP);
+    if (warpgroup == ATTENDERS) {
+        lower_registers<GATHERER_REGISTERS>();
+        const gatherer<D, Format> gather = {args};
+        for_each_job(args, [&](const attention_job &job) { gather.fetch_job(job, ring, queries); });
+        finish_gathering();
+    } else {
+        raise_registers<ATTENDER_REGISTERS>();
+        if (warpgroup == 1) {
+            pass_turn(warpgroup);
+        }
+        for_each_job(args, [&](const attention_job &job) {
+            attender<D, Format>{args, ring, queries, warpgroup}.attend(job);
+        });
+        if (warpgroup == 0) {
+            await_turn(warpgroup); /* which leaves the barrier as it was found */
+        }
+    }
+#endif
+}
+
+template <int D>
+static void launch_for(lks_device *device, const lks_attention_args *args) {
+    using tiles = attention_tiles<D>;
+    const lks_cuda_device *cuda = lks_cuda(device);
+    const int room = cuda->shared_bytes - 2 * TILE_ALIGNMENT - tiles::QUERY_BYTES;
+    const ring_shape ring = {(int)lks_min(MOST_RING_STAGES, room / tiles::BYTES), tiles::BYTES};
+    const size_t bytes = ring.stages * tiles::BYTES + tiles::QUERY_BYTES + TILE_ALIGNMENT;
+    const int64_t jobs = (int64_t)args->count * args->shape.kv_heads;
+    with_cache_format(args->cache, [&](auto format) {
+        launch(device, "hopper_attention", hopper_attention<D, decltype(format)>,
+               {lks_min(jobs, cuda->processors), THREADS, bytes}, *args, ring);
+    });
+}
+
+void lks_cuda_hopper_attention(lks_device *device, const lks_attention_args *args) {
+    int head_dim = args->shape.head_dim;
+    (head_dim <= 64    ? launch_for<64>
+     : head_dim <= 128 ? launch_for<128>
+                       : launch_for<256>)(device, args);
+}
