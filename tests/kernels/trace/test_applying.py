@@ -169,3 +169,25 @@ def test_a_wrong_solution_is_rejected_on_cuda(library, tmp_path):
     for entry in verdicts(tmp_path)["left_out"]:
         words = "it is wrong" if entry["solution"].endswith("nothing") else "is for the CPU"
         assert words in entry["reason"]
+
+
+@pytest.mark.full
+@pytest.mark.gpu(real=True)
+@pytest.mark.parametrize("graphs", ["--no-enforce-eager", "--enforce-eager"])
+def test_the_dispatch_adds_under_one_percent_to_a_decode_step(
+    graphs, library, shared_data, tmp_path
+):
+    """The solutions are all left out, so that both runs have the same kernels."""
+    trace, path = tmp_path / "trace", tmp_path / "figures.json"
+
+    def token_ms(*flags):
+        model = ["--model", shared_data / "configs/Meta-Llama-3.1-8B", "--load-format", "dummy"]
+        sizes = ["--output-len", 32, "--max-num-seqs", 8, "--max-model-len", 256]
+        lockstep("bench", "latency", *model, *sizes, "--no-floors", "--json", path, *flags)
+        return json.loads(path.read_text())["output_token_ms"]
+
+    token_ms("--trace-dir", trace, "--output-len", 2)
+    add(trace, library, "silu*", "nothing", spec={"language": "cuda"})
+    plain, dispatched = token_ms(graphs), token_ms(graphs, "--apply", trace)
+    print(f"\n{graphs}: {plain:.3f} ms a token, and {dispatched:.3f} with the dispatch")
+    assert dispatched < 1.01 * plain
