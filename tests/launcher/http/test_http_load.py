@@ -46,8 +46,12 @@ def wait_until_empty(server):
     server.wait_for(requests_open=0, sequences_running=0, cache_pages_free=pages)
 
 
-def resident_mib(pid):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+def held_mib(pid):
+    """What is resident, but the device's buffers count whole. They ask for huge pages, and so gain
+    2 MiB whenever a step happens to reach further into one than any before."""
+    pattern = r"(?ms)^Size: +(\d+).*?^Rss: +(\d+).*?^VmFlags:(.*?)$"
+    mappings = re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text())
+    return sum(int(size if " hg" in flags else rss) for size, rss, flags in mappings) / 1024
 
 
 def stream_to_a_crowd(server, count, tokens):
@@ -72,17 +76,17 @@ def test_a_thousand_streams_leave_nothing_behind():
     with serving(MODEL, "--device", "cpu", "--kv-cache-tokens", 4096) as server:
         pid = server.process.pid
         descriptors = len(os.listdir(f"/proc/{pid}/fd"))
-        # The first crowd makes the cache and the workspace resident.
-        sizes = [resident_mib(pid)]
+        # The first crowd makes the code and the threads' heaps resident.
+        sizes = [held_mib(pid)]
         for _ in range(2):
             stream_to_a_crowd(server, 1000, tokens=12)
             time.sleep(1.5)
-            sizes.append(resident_mib(pid))
-        print("resident MiB:", sizes, "abandoned:", server.metrics()["requests_abandoned_total"])
+            sizes.append(held_mib(pid))
+        print("MiB held:", sizes, "abandoned:", server.metrics()["requests_abandoned_total"])
         wait_until(lambda: len(os.listdir(f"/proc/{pid}/fd")) <= descriptors)
         # A sanitizer keeps freed memory, and looks for leaks itself.
         if "asan" not in Path(f"/proc/{pid}/maps").read_text():
-            wait_until(lambda: resident_mib(pid) < sizes[1] + 2)
+            wait_until(lambda: held_mib(pid) < sizes[1] + 2)
 
 
 @pytest.fixture(scope="module")
