@@ -191,6 +191,15 @@ typedef struct {
     int tokens;
 } lks_linear_args;
 
+static inline lks_linear_args lks_before_gelu(const lks_linear_gelu_args *args) {
+    lks_linear_args product = {.input = args->input,
+                               .weight = args->weight,
+                               .bias = args->bias,
+                               .output = args->output,
+                               .tokens = args->tokens};
+    return product;
+}
+
 /* products += each token's adapter's B * BF16(scale * A * input), rounded to BF16. With a gate the
  * stack has two equal parts, and those sums go through the gate op to `gated` instead. */
 typedef struct {
@@ -389,7 +398,7 @@ typedef struct {
     void (*expect_images)(lks_device *, lks_image_heads);
     void (*prepare_patches)(lks_device *, const lks_prepare_patches_args *);
     void (*layer_norm)(lks_device *, const lks_layer_norm_args *);
-    void (*gelu)(lks_device *, const lks_gelu_args *);
+    void (*linear_gelu)(lks_device *, const lks_linear_gelu_args *);
     void (*rotate_patches)(lks_device *, const lks_rotate_patches_args *);
     void (*image_attention)(lks_device *, const lks_image_attention_args *);
     void (*move_rows)(lks_device *, const lks_move_rows_args *);

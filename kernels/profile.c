@@ -156,7 +156,7 @@ const lks_profile_results *lks_profile_results_of(const lks_device *device) {
     X(expect_images, lks_image_heads)                                                              \
     X(prepare_patches, const lks_prepare_patches_args *)                                           \
     X(layer_norm, const lks_layer_norm_args *)                                                     \
-    X(gelu, const lks_gelu_args *)                                                                 \
+    X(linear_gelu, const lks_linear_gelu_args *)                                                   \
     X(rotate_patches, const lks_rotate_patches_args *)                                             \
     X(image_attention, const lks_image_attention_args *)                                           \
     X(move_rows, const lks_move_rows_args *)                                                       \

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/formats.h"
+#include "kernels/matrix.h"
 
 enum {
     LKS_CHANNELS = 3,
@@ -92,12 +92,15 @@ typedef struct {
     int rows, width;
 } lks_layer_norm_args;
 
-/* GELU, in place. */
+/* output = BF16(GELU(x)), where x is the linear op's output, rounded to BF16 or not. */
 typedef struct {
-    lks_bf16 *values; /* [rows, width] */
-    bool exact;       /* with erf, or else the tanh approximation */
-    int rows, width;
-} lks_gelu_args;
+    const lks_bf16 *input; /* [tokens, weight.columns] */
+    lks_matrix weight;     /* in BF16 */
+    const lks_bf16 *bias;  /* [weight.rows] */
+    lks_bf16 *output;      /* [tokens, weight.rows] */
+    bool exact;            /* with erf, or else the tanh approximation */
+    int tokens;
+} lks_linear_gelu_args;
 
 typedef struct {
     int heads, head_dim;

@@ -77,7 +77,7 @@ void lks_cpu_gather(lks_device *device, const lks_gather_args *args);
 void lks_cpu_expect_images(lks_device *device, lks_image_heads shape);
 void lks_cpu_prepare_patches(lks_device *device, const lks_prepare_patches_args *args);
 void lks_cpu_layer_norm(lks_device *device, const lks_layer_norm_args *args);
-void lks_cpu_gelu(lks_device *device, const lks_gelu_args *args);
+void lks_cpu_linear_gelu(lks_device *device, const lks_linear_gelu_args *args);
 void lks_cpu_rotate_patches(lks_device *device, const lks_rotate_patches_args *args);
 void lks_cpu_image_attention(lks_device *device, const lks_image_attention_args *args);
 void lks_cpu_move_rows(lks_device *device, const lks_move_rows_args *args);

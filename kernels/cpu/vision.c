@@ -66,14 +66,14 @@ void lks_cpu_layer_norm(lks_device *device, const lks_layer_norm_args *args) {
 
 /* It is the gate op, with ones to multiply by. */
 static void activate_row(lks_cpu_worker *worker, const void *context, int row) {
-    const lks_gelu_args *args = context;
-    size_t width = args->width;
+    const lks_linear_gelu_args *args = context;
+    size_t width = args->weight.rows;
     lks_bf16 *ones = lks_cpu_reserve(&worker->scratch, sizeof *ones * width);
-    lks_gate_args gate = {.input = args->values + row * width,
+    lks_gate_args gate = {.input = args->output + row * width,
                           .factors = ones,
-                          .output = args->values + row * width,
+                          .output = args->output + row * width,
                           .kind = args->exact ? LKS_GATE_GELU : LKS_GATE_GELU_TANH,
-                          .width = args->width};
+                          .width = args->weight.rows};
 #pragma omp simd
     for (size_t i = 0; i < width; i++) {
         ones[i] = lks_to_bf16(1);
@@ -81,8 +81,11 @@ static void activate_row(lks_cpu_worker *worker, const void *context, int row) {
     worker->simd->gate(&gate, 0);
 }
 
-void lks_cpu_gelu(lks_device *device, const lks_gelu_args *args) {
-    lks_cpu_run(device, activate_row, args, args->width ? args->rows : 0, 3 * (int64_t)args->width);
+void lks_cpu_linear_gelu(lks_device *device, const lks_linear_gelu_args *args) {
+    lks_linear_args product = lks_before_gelu(args);
+    int64_t width = args->weight.rows;
+    lks_cpu_linear(device, &product);
+    lks_cpu_run(device, activate_row, args, width ? args->tokens : 0, 3 * width);
 }
 
 static void rotate_patch(lks_cpu_worker *worker, const void *context, int patch) {

@@ -16,7 +16,8 @@ enum {
 };
 
 typedef struct {
-    int tokens, rows, columns, dtype, has_bias, output_dtype;
+    int tokens, rows, columns, dtype, output_dtype;
+    cublasLtEpilogue_t epilogue;
 } product_shape;
 
 /* cuBLASLt is column-major, so it computes output^T = weight * input^T. */
@@ -186,11 +187,10 @@ static bool describe(lks_blas *blas, product_plan *plan, const lks_linear_args *
     size_t weight_stride =
         lks_matrix_planes(&args->weight).code_stride * 8 / lks_dtype_bits(shape.dtype);
     cublasOperation_t transpose = CUBLAS_OP_T;
-    cublasLtEpilogue_t epilogue = args->bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     return check(blas, blas->cublasLtMatmulDescCreate(&plan->operation, CUBLAS_COMPUTE_32F,
                                                       CUDA_R_32F)) &&
            set(blas, plan, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose) &&
-           set(blas, plan, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue) &&
+           set(blas, plan, CUBLASLT_MATMUL_DESC_EPILOGUE, &shape.epilogue, sizeof shape.epilogue) &&
            lay_out(blas, &plan->weight, shape.dtype, shape.rows, shape.columns, weight_stride) &&
            lay_out(blas, &plan->input, shape.dtype, shape.tokens, shape.columns, shape.columns) &&
            lay_out(blas, &plan->output, shape.output_dtype, shape.tokens, shape.rows, shape.rows) &&
@@ -198,13 +198,20 @@ static bool describe(lks_blas *blas, product_plan *plan, const lks_linear_args *
            set_pointers(blas, plan, args);
 }
 
-static const product_plan *find_plan(lks_blas *blas, const lks_linear_args *args) {
+static cublasLtEpilogue_t epilogue_for(bool bias, bool gelu) {
+    if (gelu) {
+        return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    }
+    return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+static const product_plan *find_plan(lks_blas *blas, const lks_linear_args *args, bool gelu) {
     product_plan plan = {.shape = {.tokens = args->tokens,
                                    .rows = args->weight.rows,
                                    .columns = args->weight.columns,
                                    .dtype = args->weight.dtype,
-                                   .has_bias = args->bias != NULL,
-                                   .output_dtype = args->output_dtype}};
+                                   .output_dtype = args->output_dtype,
+                                   .epilogue = epilogue_for(args->bias != NULL, gelu)}};
     for (size_t i = 0; i < blas->plans.count; i++) {
         if (memcmp(&blas->plans.items[i].shape, &plan.shape, sizeof plan.shape) == 0) {
             return &blas->plans.items[i];
@@ -233,9 +240,9 @@ static bool suits(const lks_blas *blas, const lks_linear_args *args) {
            (uintptr_t)token_scales(blas, args->input_scaling) % 16 == 0;
 }
 
-bool lks_blas_multiply(lks_device *device, const lks_linear_args *args) {
+bool lks_blas_multiply(lks_device *device, const lks_linear_args *args, bool gelu) {
     lks_blas *blas = lks_cuda(device)->blas;
-    const product_plan *plan = suits(blas, args) ? find_plan(blas, args) : NULL;
+    const product_plan *plan = suits(blas, args) ? find_plan(blas, args, gelu) : NULL;
     const float one = 1;
     const float nothing = 0;
     if (!plan || !plan->found || !set_pointers(blas, plan, args)) {

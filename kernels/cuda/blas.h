@@ -6,6 +6,7 @@
 lks_blas *lks_blas_open(lks_device *device, lks_error *error);
 void lks_blas_close(lks_blas *blas);
 
-/* The linear op without its gate, for BF16, or FP8 weights with FP8 inputs. Returns false, having
- * queued nothing, if the library has no such product. */
-bool lks_blas_multiply(lks_device *device, const lks_linear_args *args);
+/* The linear op without its gate, for BF16, or FP8 weights with FP8 inputs, and then GELU's tanh
+ * approximation if asked. Returns false, having queued nothing, if the library has no such product.
+ */
+bool lks_blas_multiply(lks_device *device, const lks_linear_args *args, bool gelu);

@@ -61,7 +61,6 @@ void lks_cuda_gather(lks_device *device, const lks_gather_args *args);
 void lks_cuda_expect_images(lks_device *device, lks_image_heads shape);
 void lks_cuda_prepare_patches(lks_device *device, const lks_prepare_patches_args *args);
 void lks_cuda_layer_norm(lks_device *device, const lks_layer_norm_args *args);
-void lks_cuda_gelu(lks_device *device, const lks_gelu_args *args);
 void lks_cuda_rotate_patches(lks_device *device, const lks_rotate_patches_args *args);
 void lks_cuda_image_attention(lks_device *device, const lks_image_attention_args *args);
 void lks_cuda_move_rows(lks_device *device, const lks_move_rows_args *args);

@@ -70,7 +70,7 @@ static bool multiply_through_blas(lks_device *device, const lks_linear_args *arg
     lks_linear_args product = *args;
     product.output = args->gate ? args->scratch : args->output;
     product.output_dtype = args->gate ? LKS_BF16 : args->output_dtype;
-    if (!lks_blas_multiply(device, &product)) {
+    if (!lks_blas_multiply(device, &product, false)) {
         return false;
     }
     if (args->output_scaling.kind) {
@@ -91,10 +91,14 @@ static bool multiply_through_blas(lks_device *device, const lks_linear_args *arg
     return true;
 }
 
+static bool is_small(const lks_linear_args *args) {
+    return args->tokens <= MOST_NARROW_TOKENS || args->weight.rows == 0 ||
+           args->weight.columns == 0;
+}
+
 /* Each kernel adds in an order of its own, so a deterministic device keeps to the wide ones. */
 static void linear(lks_device *device, const lks_linear_args *args) {
-    bool few =
-        args->tokens <= MOST_NARROW_TOKENS || args->weight.rows == 0 || args->weight.columns == 0;
+    bool few = is_small(args);
     if (!few && !device->deterministic && multiply_through_blas(device, args)) {
         return;
     }
@@ -111,6 +115,15 @@ static void linear(lks_device *device, const lks_linear_args *args) {
                                 .output_dtype = args->output_dtype,
                                 .tile_routes = choose_tile(&args->weight, args->tokens, narrow)};
     multiply(device, product, narrow, args->output_scaling, args->scratch);
+}
+
+static void linear_gelu(lks_device *device, const lks_linear_gelu_args *args) {
+    lks_linear_args product = lks_before_gelu(args);
+    bool fuses = !args->exact && !is_small(&product) && !device->deterministic;
+    if (!fuses || !lks_blas_multiply(device, &product, true)) {
+        linear(device, &product);
+        lks_cuda_gelu(device, args);
+    }
 }
 
 static void tree_linear(lks_device *device, const lks_tree_linear_args *args) {
@@ -238,7 +251,7 @@ const lks_ops *lks_cuda_ops(void) {
         .expect_images = lks_cuda_expect_images,
         .prepare_patches = lks_cuda_prepare_patches,
         .layer_norm = lks_cuda_layer_norm,
-        .gelu = lks_cuda_gelu,
+        .linear_gelu = linear_gelu,
         .rotate_patches = lks_cuda_rotate_patches,
         .image_attention = lks_cuda_image_attention,
         .move_rows = lks_cuda_move_rows,

@@ -5,12 +5,12 @@
 #include "kernels/cuda/cudnn_plan.h"
 #include "kernels/cuda/image_attention.h"
 
-/* Each bucket is four times the last, in images and in patches, so that a job compiles few plans.
- * Blocks for the patches that a bucket has to spare end at once. */
+/* Each bucket is twice the last, in images and in patches. Coarser ones would compile fewer plans,
+ * but cuDNN spends a little time on all that a bucket has to spare. */
 enum {
     FEWEST_IMAGES = 4,
     FEWEST_PATCHES = 1024,
-    BUCKET_GROWTH = 4,
+    BUCKET_GROWTH = 2,
     LIST_BYTES = 4 << 20, /* at the start of the scratch; the rest is cuDNN's workspace */
     MOST_IMAGES = 1 << 16,
 };

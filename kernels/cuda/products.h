@@ -61,6 +61,9 @@ void lks_cuda_gate_and_quantise(lks_device *device, const lks_quantise_args *arg
                                 lks_gate_kind gate);
 void lks_cuda_repeat_scale(lks_device *device, const float *scale, float *copies, int count);
 
+/* The rest of the linear_gelu op, once its output holds the product. */
+void lks_cuda_gelu(lks_device *device, const lks_linear_gelu_args *args);
+
 void lks_cuda_sort_routes(lks_device *device, const lks_experts_args *args,
                           const lks_experts_scratch *scratch, int tile_routes);
 

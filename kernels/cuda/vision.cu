@@ -1,5 +1,6 @@
 /* The image encoder's ops that work on one row at a time. */
 #include "kernels/cuda/gate.cuh"
+#include "kernels/cuda/products.h"
 
 constexpr int THREADS = 128;
 
@@ -89,11 +90,11 @@ void lks_cuda_layer_norm(lks_device *device, const lks_layer_norm_args *args) {
 }
 
 /* A block for each row. */
-static __global__ void gelu(lks_gelu_args args) {
+static __global__ void gelu(lks_linear_gelu_args args) {
     admit_successor();
     await_predecessor();
-    lks_bf16 *row = args.values + (size_t)blockIdx.x * args.width;
-    for (int i = threadIdx.x * VECTOR; i < args.width; i += THREADS * VECTOR) {
+    lks_bf16 *row = args.output + (size_t)blockIdx.x * args.weight.rows;
+    for (int i = threadIdx.x * VECTOR; i < args.weight.rows; i += THREADS * VECTOR) {
         floats x = unpack(load_vector(row + i));
 #pragma unroll
         for (float &value : x.at) {
@@ -103,8 +104,8 @@ static __global__ void gelu(lks_gelu_args args) {
     }
 }
 
-void lks_cuda_gelu(lks_device *device, const lks_gelu_args *args) {
-    launch(device, "gelu", gelu, {args->rows, THREADS}, *args);
+void lks_cuda_gelu(lks_device *device, const lks_linear_gelu_args *args) {
+    launch(device, "gelu", gelu, {args->tokens, THREADS}, *args);
 }
 
 /* A block for each patch. A thread takes four values at a time from each half of a head. */

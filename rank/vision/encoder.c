@@ -75,13 +75,10 @@ static void embed(encoding *self) {
     self->updated = true;
 }
 
-/* Norms the residual, and returns its product into the stage: [rows, stage->in.weight.rows]. */
+/* Norms the residual, and returns room for its product into the stage. */
 static lks_bf16 *enter(encoding *self, const lks_tower_stage *stage, int rows) {
     normalise(self, &stage->norm);
-    lks_bf16 *inner =
-        LKS_TAKE(&self->pass->workspace, lks_bf16, (size_t)rows * stage->in.weight.rows);
-    project(self, &stage->in, self->normed, rows, inner);
-    return inner;
+    return LKS_TAKE(&self->pass->workspace, lks_bf16, (size_t)rows * stage->in.weight.rows);
 }
 
 static void attend(encoding *self, const lks_tower_stage *stage) {
@@ -92,6 +89,7 @@ static void attend(encoding *self, const lks_tower_stage *stage) {
                                         .theta = self->tower->theta,
                                         .shape = self->weights->shape,
                                         .patches = self->patches};
+    project(self, &stage->in, self->normed, self->patches, rotation.qkv);
     LKS_RUN(self->pass, rotate_patches, &rotation);
     lks_image_attention_args attention = {
         .qkv = rotation.qkv,
@@ -110,12 +108,14 @@ static void attend(encoding *self, const lks_tower_stage *stage) {
 
 static void feed_forward(encoding *self, const lks_tower_stage *stage, bool exact, int rows,
                          lks_bf16 *output) {
-    lks_gelu_args gelu = {.values = enter(self, stage, rows),
-                          .exact = exact,
-                          .rows = rows,
-                          .width = stage->in.weight.rows};
-    LKS_RUN(self->pass, gelu, &gelu);
-    project(self, &stage->out, gelu.values, rows, output);
+    lks_linear_gelu_args inward = {.input = self->normed,
+                                   .weight = stage->in.weight,
+                                   .bias = stage->in.bias,
+                                   .output = enter(self, stage, rows),
+                                   .exact = exact,
+                                   .tokens = rows};
+    LKS_RUN(self->pass, linear_gelu, &inward);
+    project(self, &stage->out, inward.output, rows, output);
 }
 
 static void zero_rows(const encoding *self, lks_bf16 *features, int first, int end) {

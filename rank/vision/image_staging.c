@@ -1,5 +1,7 @@
 #include "rank/vision/image_staging.h"
 
+#include <omp.h>
+
 #include "base/memory.h"
 
 /* An image of the plan. */
@@ -76,15 +78,25 @@ static dealt_image *deal(const lks_plan *plan, int ranks) {
     return images;
 }
 
+/* An idle device waits for this, and one core moves only a few gigabytes a second. */
+static void copy_pixels(uint8_t *target, const uint8_t *source, size_t bytes) {
+    const size_t piece = 256 << 10;
+    int threads = (int)lks_min(omp_get_max_threads(), 8);
+#pragma omp parallel for num_threads(threads) if (bytes > 2 * piece)
+    for (size_t done = 0; done < bytes; done += piece) {
+        memcpy(target + done, source + done, lks_min(piece, bytes - done));
+    }
+}
+
 /* The image is this rank's number `index`. */
 static void list_own(const image_lists *lists, const lks_tower *tower, const lks_plan *plan,
                      const dealt_image *image, int index) {
     int token_patches = lks_tower_token_patches(tower);
     size_t token_bytes = lks_tower_token_bytes(tower);
     int first = lists->starts[index], patches = image->tokens.count * token_patches;
-    memcpy(lists->pixels + first / token_patches * token_bytes,
-           plan->pixels.items + image->tokens.first * token_bytes,
-           image->tokens.count * token_bytes);
+    copy_pixels(lists->pixels + first / token_patches * token_bytes,
+                plan->pixels.items + image->tokens.first * token_bytes,
+                image->tokens.count * token_bytes);
     for (int patch = 0; patch < patches; patch++) {
         lists->places[first + patch] = lks_tower_place(tower, image->grid, patch);
     }

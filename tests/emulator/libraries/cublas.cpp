@@ -1,5 +1,5 @@
 /* In place of cuBLASLt: the one product that lockstep asks of it, D = A^T B + bias, in BF16, or in
- * FP8 with a scale for each row and column of D. */
+ * FP8 with a scale for each row and column of D, and with or without GELU. */
 #include <cublasLt.h>
 
 #include "tests/emulator/device_memory.hpp"
@@ -16,6 +16,7 @@ struct layout {
 
 struct operation {
     cublasOperation_t left = CUBLAS_OP_N;
+    cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     const void *bias = nullptr, *left_scales = nullptr, *right_scales = nullptr;
 };
 
@@ -77,6 +78,9 @@ void multiply(const std::vector<float> &a, const std::vector<float> &b, operatio
         float sum = offsets[row] + scale(described.left_scales, row) *
                                        scale(described.right_scales, column) *
                                        dot(&a[row * depth], &b[column * depth], depth);
+        if (described.epilogue & CUBLASLT_EPILOGUE_GELU) {
+            sum *= (1 + std::tanh(0.79788456f * (sum + 0.044715f * sum * sum * sum))) / 2;
+        }
         if (floats) {
             floats[i] = sum;
         } else {
@@ -137,6 +141,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
     auto *described = reinterpret_cast<operation *>(matmulDesc);
     if (attr == CUBLASLT_MATMUL_DESC_TRANSA) {
         memcpy(&described->left, buf, sizeInBytes);
+    } else if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) {
+        memcpy(&described->epilogue, buf, sizeInBytes);
     } else if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER) {
         memcpy(&described->bias, buf, sizeInBytes);
     } else if (attr == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) {

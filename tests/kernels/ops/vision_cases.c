@@ -98,18 +98,43 @@ static void check_layer_norm(op_test *test, int rows, int width, bool adds) {
     end_case(test, scope);
 }
 
-static void check_gelu(op_test *test, int width, bool exact) {
-    size_t scope = begin_case(test, "gelu width=%d exact=%d", width, exact);
-    lks_bf16 *input = random_bf16(test, 3 * (size_t)width, 0, 5);
-    lks_gelu_args args = {
-        .values = STATE(test, input, 3 * width), .exact = exact, .rows = 3, .width = width};
-    test->device->ops->gelu(test->device, &args);
-    const lks_bf16 *output = download(test, args.values);
-    for (int i = 0; i < 3 * width; i++) {
-        double x = lks_from_bf16(input[i]);
+/* Sixteenths within 2.5 of zero, so that BF16 holds the sum of two. */
+static lks_bf16 *random_sixteenths(op_test *test, size_t count) {
+    lks_bf16 *values = random_bf16(test, count, 0, 2.5f);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = lks_to_bf16(roundf(16 * lks_from_bf16(values[i])) / 16);
+    }
+    return values;
+}
+
+/* Each row of the weight picks one input, so the product is exact. Beyond 16 tokens, a GPU may take
+ * the tanh from its own instruction, which PTX bounds at 2^-11. */
+static void check_gelu(op_test *test, int tokens, int width, bool exact) {
+    size_t scope =
+        begin_case(test, "linear_gelu tokens=%d width=%d exact=%d", tokens, width, exact);
+    const int columns = 72;
+    bool coarse = test->device->kind == LKS_DEVICE_CUDA && tokens > 16 && !exact;
+    lks_bf16 *input = random_sixteenths(test, (size_t)tokens * columns);
+    lks_bf16 *bias = random_sixteenths(test, width);
+    lks_bf16 *weight = HOST(test, lks_bf16, (size_t)width * columns);
+    for (int row = 0; row < width; row++) {
+        weight[row * columns + 7 * row % columns] = lks_to_bf16(1);
+    }
+    lks_linear_gelu_args args = {.input = INPUT(test, input, tokens * columns),
+                                 .weight = device_matrix(test, weight, width, columns),
+                                 .bias = INPUT(test, bias, width),
+                                 .output = device_output(test, sizeof(lks_bf16) * tokens * width),
+                                 .exact = exact,
+                                 .tokens = tokens};
+    test->device->ops->linear_gelu(test->device, &args);
+    const lks_bf16 *output = download(test, args.output);
+    for (int i = 0; i < tokens * width; i++) {
+        int token = i / width, row = i % width;
+        double x =
+            lks_from_bf16(input[token * columns + 7 * row % columns]) + lks_from_bf16(bias[row]);
         double curve = exact ? erf(x / sqrt(2)) : tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3)));
-        expect_bf16(test, "values", i / width, i % width, output[i],
-                    around(x * (1 + curve) / 2, 1e-5));
+        double slack = 1e-5 + (coarse ? fabs(x) / 2 * 0x1p-11 : 0);
+        expect_bf16(test, "output", token, row, output[i], around(x * (1 + curve) / 2, slack));
     }
     end_case(test, scope);
 }
@@ -165,7 +190,8 @@ void vision_cases(op_test *test) {
     for (size_t i = 0; i < LKS_LENGTH(widths); i++) {
         for (int variant = 0; takes_size(test, widths[i]) && variant < 2; variant++) {
             check_layer_norm(test, i == 0 && variant ? 0 : 6, widths[i], variant);
-            check_gelu(test, widths[i], variant);
+            check_gelu(test, 3, widths[i], variant);
+            check_gelu(test, 150, widths[i], variant);
             check_moves(test, widths[i], variant);
         }
     }
