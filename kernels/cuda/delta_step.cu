@@ -1,13 +1,14 @@
 /* The gated delta rule, token by token: convolution, recurrence and gated norm in one kernel.
  *
- * A block holds one value head's memory in registers, so a span reads and writes it once. A warp
- * has ROWS of its keys' rows, and a lane QUAD of its columns. */
-#include "kernels/cuda/barrier.cuh"
+ * A block takes jobs in turn: one value head of a span. Half of its warps run ahead, and put each
+ * token's inputs in a ring, with the head's memory beside the first. The others hold that memory in
+ * registers, so a span reads and writes it once. A warp has ROWS of its keys' rows, and a lane QUAD
+ * of its columns. */
 #include "kernels/cuda/delta.cuh"
+#include "kernels/cuda/ring.cuh"
 
-constexpr int WARPS = 8;
+constexpr int WARPS = 8; /* in each half */
 constexpr int THREADS = WARPS * WARP;
-constexpr int RESIDENT = 2; /* blocks on a multiprocessor */
 constexpr int ROWS = HEAD / WARPS;
 constexpr int QUAD = HEAD / WARP;
 static_assert(QUAD == 4, "a lane's columns are one float4");
@@ -16,12 +17,16 @@ struct alignas(16) quad {
     float at[QUAD];
 };
 
-struct exchange {
+/* A stage of the ring starts with this, and the memory follows. */
+struct alignas(128) token_inputs {
     quad convolved[3][WARP]; /* query, key and value */
     quad gains[WARP];        /* the norm's weights times SiLU(z) */
     float decay, strength;
-    quad by_query[WARPS][WARP], by_key[WARPS][WARP]; /* each warp's term of S^T q and S^T k */
 };
+
+static __device__ token_inputs &inputs_in(uint32_t stage) {
+    return *static_cast<token_inputs *>(__cvta_shared_to_generic(stage));
+}
 
 /* A thread takes two neighbouring channels. The inputs of the span's last token, but for the
  * oldest, are what its target keeps. Nobody else reads those channels, so that may be the source.
@@ -65,12 +70,11 @@ static __device__ quad load_quad(const lks_bf16 *values, bool wanted) {
 /* All that a token brings. Beside the states' traffic a trip to memory takes microseconds, so the
  * warps divide this, and make one each. */
 static __device__ void read_token(const lks_delta_args &args, const lks_delta_span &span, int head,
-                                  int token, exchange &shared) {
+                                  int token, token_inputs &shared) {
     static_assert(3 * HEAD / 2 == (WARPS - 2) * WARP);
     const lks_delta_shape &shape = args.shape;
     const size_t row = span.row + token;
-    int thread = threadIdx.x;
-    asm volatile("" : "+r"(thread)); /* or what follows from it would hold registers all along */
+    const int thread = threadIdx.x % THREADS;
     const int warp = thread / WARP, lane = thread % WARP;
     if (warp < WARPS - 2) {
         int part = 2 * thread / HEAD, column = 2 * thread % HEAD;
@@ -110,9 +114,16 @@ static __device__ void add_scaled(quad &sum, quad term, float scale) {
     }
 }
 
+/* Among the warps that hold the memory. */
+static __device__ void meet_holders() {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
 /* Takes the memory past one token, and returns the lane's columns of o. Both products are made
- * with the old memory, so that the warps meet only once: o = decay S^T q + (k . q) error. */
-static __device__ quad recur(const lks_delta_shape &shape, quad (&memory)[ROWS], exchange &shared) {
+ * with the old memory, so that the warps trade only once: o = decay S^T q + (k . q) error. */
+static __device__ quad recur(const lks_delta_shape &shape, quad (&memory)[ROWS],
+                             const token_inputs &shared) {
+    __shared__ quad by_queries[WARPS][WARP], by_keys[WARPS][WARP]; /* the warps' terms */
     const float decay = shared.decay, strength = shared.strength;
     const int warp = threadIdx.x / WARP;
     const int lane = threadIdx.x % WARP;
@@ -125,21 +136,22 @@ static __device__ quad recur(const lks_delta_shape &shape, quad (&memory)[ROWS],
         add_scaled(by_query, memory[row], query_rows[row]);
         add_scaled(by_key, memory[row], key_rows[row]);
     }
-    shared.by_query[warp][lane] = by_query;
-    shared.by_key[warp][lane] = by_key;
+    meet_holders(); /* all have read the last token's terms */
+    by_queries[warp][lane] = by_query;
+    by_keys[warp][lane] = by_key;
     quad query = shared.convolved[0][lane];
     quad key = shared.convolved[1][lane];
     float query_scale = rsqrtf(shape.key_dim * (dot(query, query) + LKS_DELTA_LENGTH_EPSILON));
     float key_scale = rsqrtf(dot(key, key) + LKS_DELTA_LENGTH_EPSILON);
-    __syncthreads();
+    meet_holders();
 
     quad error = {};
     quad read = {};
     add_scaled(error, shared.convolved[2][lane], strength);
 #pragma unroll
     for (int other = 0; other < WARPS; other++) {
-        add_scaled(error, shared.by_key[other][lane], -strength * decay * key_scale);
-        add_scaled(read, shared.by_query[other][lane], decay * query_scale);
+        add_scaled(error, by_keys[other][lane], -strength * decay * key_scale);
+        add_scaled(read, by_queries[other][lane], decay * query_scale);
     }
     add_scaled(read, error, dot(query, key) * query_scale * key_scale);
 #pragma unroll
@@ -168,126 +180,122 @@ static __device__ void write_output(const lks_delta_args &args, size_t row, int 
     }
 }
 
-/* One of a block's heads of a span. */
-struct head_job {
-    lks_delta_span span = {};
-    int head;
-
-    __device__ head_job(const lks_delta_args &args, const lks_delta_span *spans, int count, int job)
-        : head(job % args.shape.value_heads) {
-        if (job < count * args.shape.value_heads) {
-            span = spans[job / args.shape.value_heads];
+/* Calls run(span, head) for the block's jobs. */
+template <typename Run>
+static __device__ void for_each_job(const lks_delta_args &args, const lks_delta_span *spans,
+                                    int count, Run run) {
+    const int heads = args.shape.value_heads;
+    lks_delta_span next = spans[blockIdx.x / heads];
+    for (int job = blockIdx.x; job < count * heads; job += gridDim.x) {
+        const lks_delta_span span = next;
+        next = spans[min((int)(job + gridDim.x) / heads, count - 1)];
+        if (span.tokens > 0) {
+            run(span, job % heads);
         }
     }
+}
 
-    /* Null if it has none to read. */
-    __device__ const char *record(const lks_delta_args &args) const {
-        return span.tokens ? reinterpret_cast<char *>(memory_of(args, span.source, head)) : nullptr;
-    }
-};
-
-/* By the whole block. */
 template <bool BULK>
-static __device__ void fetch_memory(const lks_delta_args &args, const char *record, void *target,
-                                    shared_barrier landed) {
+static __device__ void fetch_memory(const lks_delta_args &args, const float *memory,
+                                    const stage_ring &ring) {
     const int bytes = (int)lks_delta_memory_bytes(&args.shape);
-    if (record && !BULK) {
-        for (int at = 16 * threadIdx.x; at < bytes; at += 16 * THREADS) {
-            copy_async(shared_address(target) + at, record + at, true);
+    const uint32_t target = ring.stage() + sizeof(token_inputs);
+    if (!BULK) {
+        for (int at = threadIdx.x % THREADS * 16; at < bytes; at += THREADS * 16) {
+            copy_async(target + at, memory + at / sizeof(float), true);
         }
-    } else if (record && threadIdx.x == 0) {
-        landed.expect_bytes(bytes);
-        copy_bulk(shared_address(target), record, bytes, landed);
-    }
-    if (record) {
-        prefetch_to_l2(record + bytes, (int)lks_delta_record_bytes(&args.shape) - bytes);
-    }
-    landed.arrive_after_copies();
-}
-
-/* The first token has been read. */
-static __device__ void take_tokens(const lks_delta_args &args, const lks_delta_span &span, int head,
-                                   quad (&memory)[ROWS], exchange &shared) {
-    for (int token = 0; token < span.tokens; token++) {
-        if (token > 0) {
-            read_token(args, span, head, token, shared);
-            __syncthreads();
-        }
-        quad read = recur(args.shape, memory, shared);
-        quad gains = shared.gains[threadIdx.x % WARP];
-        __syncthreads(); /* all have read this token's values */
-        if (threadIdx.x < WARP) {
-            write_output(args, span.row + token, head, read, gains);
-        }
+    } else if (threadIdx.x % THREADS == 0) {
+        ring.landing().expect_bytes(bytes);
+        copy_bulk(target, memory, bytes, ring.landing());
     }
 }
 
-/* While a block works on one job, the next one's memory arrives in shared memory. */
 template <bool BULK>
-static __global__ void __launch_bounds__(THREADS, RESIDENT)
-    delta_step(const __grid_constant__ lks_delta_args args, const lks_delta_span *spans,
-               int count) {
-    extern __shared__ quad arrived[];
-    __shared__ exchange shared;
-    __shared__ uint64_t barrier;
-    admit_successor();
-    const shared_barrier landed = {shared_address(&barrier)};
-    if (threadIdx.x == 0) {
-        landed.expect(THREADS);
-        fence_async_path();
+static __device__ void read_job(const lks_delta_args &args, const lks_delta_span &span, int head,
+                                stage_ring &ring) {
+    for (int token = 0; token < span.tokens; token++, ring.advance()) {
+        token_inputs &inputs = inputs_in(ring.await_empty());
+        if (token == 0 && span.source != LKS_NO_STATE) {
+            fetch_memory<BULK>(args, memory_of(args, span.source, head), ring);
+        }
+        read_token(args, span, head, token, inputs);
+        ring.publish_copies();
+        ring.landing().arrive();
     }
-    head_job next(args, spans, count, blockIdx.x);
-    if (next.record(args)) {
-        prefetch_to_l2(next.record(args), (int)lks_delta_record_bytes(&args.shape));
-    }
-    __syncthreads();
-    await_predecessor();
-    fetch_memory<BULK>(args, next.record(args), arrived, landed);
+}
 
+static __device__ void hold_job(const lks_delta_args &args, const lks_delta_span &span, int head,
+                                stage_ring &ring) {
     const int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * ROWS;
-    const int quads = args.shape.value_dim / QUAD;
+    const int quads = args.shape.value_dim / QUAD, first = first_row * quads + lane;
     const int rows = lane < quads ? args.shape.key_dim - first_row : 0;
-    const int jobs = count * args.shape.value_heads;
-    for (int job = blockIdx.x, parity = 0; job < jobs; job += gridDim.x, parity ^= 1) {
-        const head_job now = next;
-        next = head_job(args, spans, count, job + gridDim.x);
-        if (now.span.tokens > 0) {
-            read_token(args, now.span, now.head, 0, shared);
-        }
-        landed.await(parity);
-        const int known_rows = now.record(args) ? rows : 0;
-        quad memory[ROWS];
+    const int known_rows = span.source == LKS_NO_STATE ? 0 : rows;
+    const quad *arrived = reinterpret_cast<quad *>(&inputs_in(ring.await_full()) + 1) + first;
+    quad memory[ROWS];
 #pragma unroll
-        for (int row = 0; row < ROWS; row++) {
-            memory[row] = row < known_rows ? arrived[(first_row + row) * quads + lane] : quad{};
+    for (int row = 0; row < ROWS; row++) {
+        memory[row] = row < known_rows ? arrived[row * quads] : quad{};
+    }
+    for (int token = 0; token < span.tokens; token++) {
+        const token_inputs &inputs = inputs_in(ring.await_full());
+        quad read = recur(args.shape, memory, inputs);
+        if (threadIdx.x < WARP) {
+            write_output(args, span.row + token, head, read, inputs.gains[lane]);
         }
-        __syncthreads();
-        if (job + gridDim.x < jobs) {
-            fetch_memory<BULK>(args, next.record(args), arrived, landed);
-        }
-        if (now.span.tokens == 0) {
-            continue;
-        }
-        take_tokens(args, now.span, now.head, memory, shared);
-        auto *target = reinterpret_cast<quad *>(memory_of(args, now.span.target, now.head));
+        ring.release(ring.take_place());
+    }
+    quad *target = reinterpret_cast<quad *>(memory_of(args, span.target, head)) + first;
 #pragma unroll
-        for (int row = 0; row < ROWS; row++) {
-            if (row < rows) {
-                target[(first_row + row) * quads + lane] = memory[row];
-            }
+    for (int row = 0; row < ROWS; row++) {
+        if (row < rows) {
+            target[row * quads] = memory[row];
         }
     }
+}
+
+template <bool BULK>
+static __global__ void __launch_bounds__(2 * THREADS, 1)
+    delta_step(const __grid_constant__ lks_delta_args args, const lks_delta_span *spans, int count,
+               const __grid_constant__ ring_shape shape) {
+    admit_successor();
+    const int heads = args.shape.value_heads;
+    if (const lks_delta_span &first = spans[blockIdx.x / heads];
+        first.tokens > 0 && first.source != LKS_NO_STATE) {
+        prefetch_to_l2(lks_delta_record(&args, first.source, blockIdx.x % heads),
+                       (int)lks_delta_record_bytes(&args.shape));
+    }
+    stage_ring ring(shape, 2 * THREADS, WARPS, alignof(token_inputs));
+    await_predecessor();
+    if (threadIdx.x < THREADS) {
+        for_each_job(args, spans, count, [&](const lks_delta_span &span, int head) {
+            hold_job(args, span, head, ring);
+        });
+    } else {
+        for_each_job(args, spans, count, [&](const lks_delta_span &span, int head) {
+            read_job<BULK>(args, span, head, ring);
+        });
+        finish_gathering();
+    }
+}
+
+static void take_short_spans(lks_device *device, const lks_delta_args *args,
+                             const lks_delta_wave &wave) {
+    constexpr int OTHER_BYTES = 2 * THREADS * sizeof(quad) + 1024; /* of shared memory */
+    const lks_cuda_device *cuda = lks_cuda(device);
+    const int64_t jobs = (int64_t)wave.short_count * args->shape.value_heads;
+    const int bytes = (int)lks_round_up(sizeof(token_inputs) + lks_delta_memory_bytes(&args->shape),
+                                        alignof(token_inputs));
+    const int most = (int)lks_min(MOST_RING_STAGES, (cuda->shared_bytes - OTHER_BYTES) / bytes);
+    const ring_shape ring = {(int)lks_min(most, lks_divide_up(jobs, cuda->processors)), bytes};
+    launch(
+        device, "delta_step", cuda->hopper ? delta_step<true> : delta_step<false>,
+        {lks_min(jobs, cuda->processors), 2 * THREADS, ring.stages * bytes + alignof(token_inputs)},
+        *args, wave.spans, wave.short_count, ring);
 }
 
 void lks_cuda_delta_rule(lks_device *device, const lks_delta_args *args) {
-    const lks_cuda_device *cuda = lks_cuda(device);
     for (int index = 0; index < args->work->wave_count; index++) {
-        const lks_delta_wave &wave = args->work->waves[index];
-        int64_t jobs = (int64_t)wave.short_count * args->shape.value_heads;
-        launch(device, "delta_step", cuda->hopper ? delta_step<true> : delta_step<false>,
-               {lks_min(jobs, RESIDENT * cuda->processors), THREADS,
-                lks_delta_memory_bytes(&args->shape)},
-               *args, wave.spans, wave.short_count);
-        lks_cuda_delta_tiles(device, args, wave);
+        take_short_spans(device, args, args->work->waves[index]);
+        lks_cuda_delta_tiles(device, args, args->work->waves[index]);
     }
 }
