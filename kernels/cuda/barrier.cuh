@@ -84,14 +84,27 @@ __device__ inline void fence_async_path() {
 #endif
 }
 
+/* For weights, which a step reads once. L2 drops those first, and so keeps the kernels' code and
+ * the small things that they wait for. */
+constexpr bool PASSING = true;
+
 /* Addresses and the size are multiples of 16. */
+template <bool IS_PASSING = false>
 __device__ inline void copy_bulk(uint32_t target, const void *source, uint32_t bytes,
                                  shared_barrier landed) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1], %2, [%3];" ::"r"(target),
-                 "l"(source), "r"(bytes), "r"(landed.address)
-                 : "memory");
+#define LKS_BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if constexpr (IS_PASSING) {
+        uint64_t policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+        asm volatile(LKS_BULK ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(target),
+                     "l"(source), "r"(bytes), "r"(landed.address), "l"(policy)
+                     : "memory");
+    } else {
+        asm volatile(LKS_BULK " [%0], [%1], %2, [%3];" ::"r"(target), "l"(source), "r"(bytes),
+                     "r"(landed.address)
+                     : "memory");
+    }
 #endif
 }
 

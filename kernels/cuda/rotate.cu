@@ -82,6 +82,10 @@ static __global__ void __launch_bounds__(1024) rotate(lks_rotate_args args, int 
         sincosf(lks_rotary_angle(&args, blockIdx.x, i), &sine, &cosine);
         turns[i] = {cosine * args.magnitude, sine * args.magnitude};
     }
+    if (args.query_norm && threadIdx.x * 16 < head_dim) {
+        prefetch_to_l2(args.query_norm + threadIdx.x * 16);
+        prefetch_to_l2(args.key_norm + threadIdx.x * 16);
+    }
     __syncthreads();
     await_predecessor();
 

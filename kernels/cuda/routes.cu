@@ -153,16 +153,21 @@ static __device__ void tally_lone_route(const lks_experts_args &args, lks_expert
     }
 }
 
-/* A thread for each vector of the output; the grid is (tokens, columns). */
+/* A thread for each vector of the output; the grid is (tokens, columns). A LONE token has one more
+ * block to tally its routes, and reads all results without waiting to learn which are held. */
+template <bool LONE>
 static __global__ void __launch_bounds__(SUM_THREADS, 8)
     sum_routes(lks_experts_args args, const lks_bf16 *results) {
     constexpr int IN_FLIGHT = 8;
     admit_successor();
     await_predecessor();
-    if (args.shape.tokens == 1 && blockIdx.y == 0 && threadIdx.x < args.shape.top_k) {
-        tally_lone_route(args, args.routes[threadIdx.x]);
-    }
     const int hidden = args.shape.hidden;
+    if (blockIdx.y * SUM_THREADS * VECTOR >= hidden) {
+        if (threadIdx.x < args.shape.top_k) {
+            tally_lone_route(args, args.routes[threadIdx.x]);
+        }
+        return;
+    }
     const int column = (blockIdx.y * SUM_THREADS + threadIdx.x) * VECTOR;
     if (column >= hidden) {
         return;
@@ -172,16 +177,18 @@ static __global__ void __launch_bounds__(SUM_THREADS, 8)
     for (int done = 0; done < args.shape.top_k; done += IN_FLIGHT) {
         uint4 terms[IN_FLIGHT];
         float weights[IN_FLIGHT];
+        bool held[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
-            lks_expert_route route = args.routes[first + min(done + i, args.shape.top_k - 1)];
-            bool held = done + i < args.shape.top_k && held_expert(args, route.expert) >= 0;
-            terms[i] = stream_vector(results + (first + done + i) * hidden + column, held);
-            weights[i] = held ? route.weight : 0;
+            const size_t index = first + min(done + i, args.shape.top_k - 1);
+            lks_expert_route route = args.routes[index];
+            held[i] = done + i < args.shape.top_k && held_expert(args, route.expert) >= 0;
+            terms[i] = stream_vector(results + index * hidden + column, LONE || held[i]);
+            weights[i] = held[i] ? route.weight : 0;
         }
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
-            floats term = unpack(terms[i]);
+            floats term = unpack(!LONE || held[i] ? terms[i] : uint4{});
 #pragma unroll
             for (int j = 0; j < VECTOR; j++) {
                 sum.at[j] += weights[i] * term.at[j];
@@ -193,6 +200,8 @@ static __global__ void __launch_bounds__(SUM_THREADS, 8)
 
 void lks_cuda_sum_routes(lks_device *device, const lks_experts_args *args,
                          const lks_bf16 *results) {
-    dim3 blocks(args->shape.tokens, blocks_for(args->shape.hidden, SUM_THREADS * VECTOR));
-    launch(device, "sum_routes", sum_routes, {blocks, SUM_THREADS}, *args, results);
+    const bool lone = args->shape.tokens == 1;
+    dim3 blocks(args->shape.tokens, blocks_for(args->shape.hidden, SUM_THREADS * VECTOR) + lone);
+    launch(device, "sum_routes", lone ? sum_routes<true> : sum_routes<false>, {blocks, SUM_THREADS},
+           *args, results);
 }

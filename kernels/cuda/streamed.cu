@@ -59,7 +59,7 @@ struct cursor {
 };
 
 /* By a warp, whose lane r gives the source of row r. Rows get `bytes`, and zeros up to `padded`. */
-template <bool BULK>
+template <bool BULK, bool IS_PASSING = false>
 static __device__ void copy_rows(uint32_t target, int pitch, int rows, const char *source,
                                  int bytes, int padded, shared_barrier landed) {
     const int lane = threadIdx.x % WARP;
@@ -68,7 +68,7 @@ static __device__ void copy_rows(uint32_t target, int pitch, int rows, const cha
             landed.expect_bytes(rows * bytes);
         }
         if (lane < rows) {
-            copy_bulk(target + lane * pitch, source, bytes, landed);
+            copy_bulk<IS_PASSING>(target + lane * pitch, source, bytes, landed);
         }
     }
     const int done = BULK ? bytes : 0;
@@ -100,9 +100,10 @@ struct band_stream {
         const int row = lane % BAND < 8 ? pair.x : pair.y;
         const int skipped = from.step * step_of::CODE_BYTES;
         const int padded = from.steps(layout) * step_of::CODE_BYTES;
-        copy_rows<true>(ring.stage(), layout.code_pitch, BAND,
-                        tile.weight(args) + row * planes.code_stride + skipped,
-                        min(padded, (int)planes.code_stride - skipped), padded, ring.landing());
+        copy_rows<true, PASSING>(ring.stage(), layout.code_pitch, BAND,
+                                 tile.weight(args) + row * planes.code_stride + skipped,
+                                 min(padded, (int)planes.code_stride - skipped), padded,
+                                 ring.landing());
         if constexpr (HAS_ENTRIES<format>) {
             const char *entries = tile.weight(args) + planes.groups_offset +
                                   row * planes.group_stride + from.step * layout.step_entries;
@@ -295,22 +296,37 @@ static stream_layout choose_stages(const lks_product_args &args, int room) {
     return 3 * longer.ring.stage_bytes <= room ? longer : lay_out<Step>(args, BAND_WARPS);
 }
 
-/* RESIDENT blocks fill a multiprocessor's shared memory. With room for more, they would crowd onto
- * some and leave others empty. */
+constexpr int OVERHEAD_BYTES = 1024; /* of shared memory, for a block */
+
+/* Whether the card's shared memory holds the whole weight, with a block for each band. It can then
+ * all be there by the time that the input is. */
+static bool fits_whole(const lks_cuda_device &cuda, const stream_layout &layout, int64_t tiles) {
+    const int stages = layout.stages_in_band();
+    const int64_t blocks = lks_divide_up(tiles * layout.bands, cuda.processors);
+    return stages <= MOST_RING_STAGES && blocks <= RESIDENT + 1 &&
+           blocks * (stages * layout.ring.stage_bytes + OVERHEAD_BYTES) <= cuda.shared_bytes;
+}
+
+/* Otherwise RESIDENT blocks fill a multiprocessor's shared memory. With room for more, they would
+ * crowd onto some and leave others empty. */
 template <typename Operands>
 static void launch_for(lks_device *device, const lks_product_args &args) {
     constexpr int MOST_BLOCK_BYTES = 1 << 20; /* of weights */
-    constexpr int OVERHEAD_BYTES = 1024;      /* of shared memory, for a block */
     const lks_cuda_device *cuda = lks_cuda(device);
     const int room = cuda->shared_bytes / RESIDENT - OVERHEAD_BYTES;
     stream_layout layout = choose_stages<band_step<Operands>>(args, room);
     const int64_t tiles = most_tiles(args);
-    const int64_t bands_each =
-        lks_max(1, lks_min(lks_divide_up(tiles * layout.bands, RESIDENT * cuda->processors),
-                           MOST_BLOCK_BYTES / lks_max(1, BAND * args.planes.code_stride)));
     ring_shape &ring = layout.ring;
-    ring.stages = (int)lks_min(bands_each * layout.stages_in_band(),
-                               lks_min(room / ring.stage_bytes, MOST_RING_STAGES));
+    int64_t bands_each = 1;
+    if (fits_whole(*cuda, layout, tiles)) {
+        ring.stages = layout.stages_in_band();
+    } else {
+        bands_each =
+            lks_max(1, lks_min(lks_divide_up(tiles * layout.bands, RESIDENT * cuda->processors),
+                               MOST_BLOCK_BYTES / lks_max(1, BAND * args.planes.code_stride)));
+        ring.stages = (int)lks_min(bands_each * layout.stages_in_band(),
+                                   lks_min(room / ring.stage_bytes, MOST_RING_STAGES));
+    }
     launch(device, "streamed_product", streamed_product<Operands>,
            {dim3(tiles, blocks_for(layout.bands, bands_each)), THREADS,
             (size_t)ring.stages * ring.stage_bytes},

@@ -242,7 +242,7 @@ bool decode_access(request &wanted) {
     const opcode &op = wanted.op;
     instruction &draft = wanted.draft;
     text name = op.name();
-    if (name == "prefetch") {
+    if (name == "prefetch" || name == "createpolicy") {
         return true;
     }
     if (name == "cp") {

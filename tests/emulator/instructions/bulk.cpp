@@ -30,7 +30,7 @@ static uint64_t address_in(const warp &by, int lane, operand address) {
 
 static bool copy_run(warp &by, const instruction &now, lane_mask lanes) {
     for_lanes(lanes, [&](int lane) {
-        landing &to = landing_of(by, lane, now.operands.back());
+        landing &to = landing_of(by, lane, now.operands[3]);
         auto bytes = (uint32_t)by.get(now.operands[2], lane);
         for (uint32_t at = 0; at < bytes; at += VECTOR_BYTES) {
             send_vector(by, to, (uint32_t)address_in(by, lane, now.operands[0]) + at,
