@@ -109,6 +109,16 @@ static __device__ uint4 trade_and_sum(const lks_peers &peers, uint4 own, lks_bf1
     return pack(sum);
 }
 
+/* A sector of what a crew reads first. L2 is coherent, so this is safe at any time. */
+static __device__ void prefetch_token(const lks_add_norm_args &norm, size_t token, int column) {
+    if (column < norm.hidden) {
+        prefetch_to_l2(norm.input + token * norm.hidden + column);
+    }
+    if (column < norm.hidden && norm.weight) {
+        prefetch_to_l2(norm.residual + token * norm.hidden + column);
+    }
+}
+
 /* A lane alternates between two halves of the inbox. A peer writes to a half again two turns later,
  * after it has received this rank's next turn, which was sent after the half was emptied: the end
  * of the kernel orders those two, or the fence does. */
@@ -121,6 +131,7 @@ static __global__ void __launch_bounds__(Crew::MOST_BLOCK_THREADS)
     admit_successor_early(peers);
     prefetch_norm_weight(norm);
     Crew crew;
+    prefetch_token(norm, crew.number(), crew.member() * 2 * VECTOR);
     await_predecessor();
     lks_lane *lane = lane_of(peers, peers.rank, crew.number());
     uint32_t turn = lane->turns;
