@@ -158,7 +158,7 @@ def main():
                 continue
             try:
                 theirs = case.time(make_pass)
-            except (ImportError, RuntimeError, ValueError) as error:
+            except Exception as error:  # a peer may fail in any way
                 reasons[f"{peer} for {case.name}"] = str(error).partition("\n")[0]
                 continue
             times = f"{row['us']:11.1f}  {peer:13}{theirs:11.1f}{theirs / row['us']:17.2f}"
