@@ -288,7 +288,9 @@ typedef struct {
     int window; /* how many positions a token sees, itself included; 0 for all */
     const lks_attention_item *items;
     int count;
-    void *scratch; /* decode only: zeroed once, and then left to this op */
+    /* Decode only. */
+    int sequences; /* roughly how many the items have, by which a device may divide the work */
+    void *scratch; /* zeroed once, and then left to this op */
 } lks_attention_args;
 
 /* Softmax over a token's logits, and the top_k likeliest experts, likeliest first and the lowest id

@@ -95,6 +95,7 @@ static void stage_decode_items(lks_stager *stager, const lks_plan *plan, bool fi
     memset(items + count, 0, (limit - count) * sizeof *items);
     batch->attention[kind].decode_items = lks_staged_at(stager, items);
     batch->attention[kind].decode_count = fixed_grid ? limit : count;
+    batch->attention[kind].decoded_sequences = fixed_grid ? batch->tokens : count;
 }
 
 static void stage_prefill_items(lks_stager *stager, const lks_plan *plan, int kind,

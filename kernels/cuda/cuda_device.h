@@ -57,6 +57,11 @@ void lks_cuda_adapt(lks_device *device, const lks_adapt_args *args);
 void lks_cuda_sum_tree(lks_device *device, const lks_sum_tree_args *args);
 void lks_cuda_delta_rule(lks_device *device, const lks_delta_args *args);
 void lks_cuda_route(lks_device *device, const lks_route_args *args);
+/* Whether a cache's rows are whole runs, as kernels/cuda/pages.cuh has them. */
+static inline bool lks_cuda_reads_runs(const lks_attention_args *args) {
+    return args->cache.dtype == LKS_BF16 || args->shape.head_dim % 16 == 0;
+}
+
 void lks_cuda_gather(lks_device *device, const lks_gather_args *args);
 void lks_cuda_expect_images(lks_device *device, lks_image_heads shape);
 void lks_cuda_prepare_patches(lks_device *device, const lks_prepare_patches_args *args);

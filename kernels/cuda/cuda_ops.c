@@ -164,7 +164,7 @@ static void decode_attention(lks_device *device, const lks_attention_args *args)
 
 static void prefill_attention(lks_device *device, const lks_attention_args *args) {
     bool suits_hopper = lks_cuda(device)->hopper && !device->deterministic &&
-                        args->shape.head_dim <= MOST_HOPPER_HEAD_DIM;
+                        args->shape.head_dim <= MOST_HOPPER_HEAD_DIM && lks_cuda_reads_runs(args);
     (suits_hopper ? lks_cuda_hopper_attention : lks_cuda_prefill_attention)(device, args);
 }
 

@@ -27,23 +27,26 @@ __device__ inline uint32_t quantise_pair(uint32_t pair, float scale) {
     return pair_to_fp8(pair, __frcp_rn(scale));
 }
 
-__device__ inline uint2 quantise(uint4 v, float scale) {
-    return {quantise_pair(v.x, scale) | quantise_pair(v.y, scale) << 16,
-            quantise_pair(v.z, scale) | quantise_pair(v.w, scale) << 16};
+__device__ inline uint32_t quantise(uint2 v, float scale) {
+    return quantise_pair(v.x, scale) | quantise_pair(v.y, scale) << 16;
 }
 
-/* Calls use(store), where store(first, index, pair) writes pair `index` after the even element
- * `first` of an output. That is FP8 if it has a scale, and else BF16. */
+__device__ inline uint2 quantise(uint4 v, float scale) {
+    return {quantise(uint2{v.x, v.y}, scale), quantise(uint2{v.z, v.w}, scale)};
+}
+
+/* Calls use(store), where store(index, values) writes a vector or half of one at that element of an
+ * output. That is FP8 if it has a scale, and else BF16. */
 template <typename Use>
 __device__ inline void with_activation_output(void *output, const float *scale, Use use) {
     if (scale) {
-        use([output, factor = __frcp_rn(*scale)](size_t first, int index, uint32_t pair) {
-            (static_cast<uint16_t *>(output) + first / 2)[index] =
-                (uint16_t)pair_to_fp8(pair, factor);
+        use([codes = static_cast<lks_fp8 *>(output), by = *scale](size_t index, auto values) {
+            *reinterpret_cast<decltype(quantise(values, by)) *>(codes + index) =
+                quantise(values, by);
         });
     } else {
-        use([output](size_t first, int index, uint32_t pair) {
-            (static_cast<uint32_t *>(output) + first / 2)[index] = pair;
+        use([output](size_t index, auto values) {
+            *reinterpret_cast<decltype(values) *>(static_cast<lks_bf16 *>(output) + index) = values;
         });
     }
 }
@@ -59,8 +62,9 @@ __device__ inline uint32_t multiply_pair(uint32_t pair, uint32_t factors,
  * value over 2^120. NaN comes out as 480. */
 template <int FIRST>
 __device__ inline uint32_t widen_pair(uint32_t codes) {
-    uint32_t high_bytes = __byte_perm(codes, 0, FIRST ? 0x3424 : 0x1404);
-    return multiply_pair(high_bytes & 0x80008000 | high_bytes >> 4 & 0x07F007F0, 0x7B807B80);
+    uint32_t extended; /* each byte with its sign, which __byte_perm cannot ask for */
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(codes), "n"(FIRST ? 0xB3A2 : 0x9180));
+    return multiply_pair(extended * 16 & 0x87F087F0, 0x7B807B80);
 }
 
 __device__ inline uint4 widen(uint2 codes) {

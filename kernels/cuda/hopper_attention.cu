@@ -64,37 +64,52 @@ struct query_buffer {
     uint32_t parity = 0;
 };
 
-/* A gathering thread has one vector of every so many rows. */
-template <int D, typename Format>
-struct gatherer {
-    using tiles = attention_tiles<D>;
-    static constexpr int VECTORS = D / VECTOR, AT_ONCE = WARPGROUP / VECTORS;
-    static constexpr int PAGES = tiles::KEYS / LKS_PAGE_TOKENS;
-    static constexpr int PAGE_ROUNDS = LKS_PAGE_TOKENS / AT_ONCE;
+/* A gathering thread's share of a tile: RUN vectors of every so many rows. */
+template <int D, int RUN>
+struct row_share {
+    static constexpr int THREADS = D / VECTOR / RUN, AT_ONCE = WARPGROUP / THREADS; /* rows */
 
-    const lks_attention_args &args;
-    const int row = threadIdx.x % WARPGROUP / VECTORS, vector = threadIdx.x % VECTORS;
-    const bool inside = vector * VECTOR < args.shape.head_dim;
+    const int row = threadIdx.x % WARPGROUP / THREADS, vector = threadIdx.x % THREADS * RUN;
 
     __device__ uint32_t offset(int later_rows, int panel_bytes) const {
         return vector / 8 * panel_bytes + tile_offset(row + later_rows % 8, vector % 8) +
                later_rows / 8 * TILE_ALIGNMENT;
     }
+};
+
+/* A narrow format's run lands in the place of one of its two vectors, and is widened there while
+ * the next tile is on its way. */
+template <int D, typename Format>
+struct gatherer {
+    using tiles = attention_tiles<D>;
+    using cache_share = row_share<D, Format::RUN>;
+    static constexpr int PAGES = tiles::KEYS / LKS_PAGE_TOKENS;
+    static constexpr int ROUNDS = tiles::KEYS / cache_share::AT_ONCE;
+    static constexpr bool NARROW = Format::RUN > 1;
+
+    const lks_attention_args &args;
+    const cache_share share = {};
+    /* Eight neighbours share no bank if those in odd panels start with their second vector. */
+    const bool second_first = NARROW && share.vector / 8 % 2;
+    uint32_t narrow_stage = 0; /* the one that is still to be widened, if any */
+    shared_barrier narrow_landing = {};
 
     __device__ void fetch_queries(const attention_job &job, query_buffer &queries) const {
+        constexpr int AT_ONCE = row_share<D, 1>::AT_ONCE;
+        const row_share<D, 1> own = {};
         const lks_attention_shape &shape = args.shape;
         const int group = shape.heads / shape.kv_heads;
         const int row_heads = lks_row_heads(shape, args.queries_only);
         const lks_bf16 *first =
-            args.qkv + vector * VECTOR +
+            args.qkv + own.vector * VECTOR +
             ((size_t)job.item.row * row_heads + job.kv_head * group) * shape.head_dim;
-        int token = row / group, head = row % group;
+        const int tokens = own.vector * VECTOR < shape.head_dim ? job.item.tokens : 0;
+        int token = own.row / group, head = own.row % group;
         queries.empty.await(queries.parity ^= 1);
 #pragma unroll 4
         for (int later = 0; later < ROWS; later += AT_ONCE) {
-            copy_async(queries.address + offset(later, tiles::QUERY_PANEL_BYTES),
-                       first + (token * row_heads + head) * shape.head_dim,
-                       inside && token < job.item.tokens);
+            copy_async(queries.address + own.offset(later, tiles::QUERY_PANEL_BYTES),
+                       first + (token * row_heads + head) * shape.head_dim, token < tokens);
             head += AT_ONCE % group;
             token += AT_ONCE / group + (head >= group);
             head -= head >= group ? group : 0;
@@ -110,49 +125,73 @@ struct gatherer {
         return wanted ? cache.table[start / LKS_PAGE_TOKENS] : 0;
     }
 
+    /* Where the thread's run of a round is in its page's block, and where it lands in a stage. */
+    __device__ int index_of(int round) const {
+        int token = (share.row + round * cache_share::AT_ONCE) % LKS_PAGE_TOKENS;
+        return token * args.shape.head_dim + share.vector * VECTOR;
+    }
+
+    __device__ uint32_t place_of(int round) const {
+        return share.offset(round * cache_share::AT_ONCE, tiles::PANEL_BYTES) ^ 16 * second_first;
+    }
+
+    /* Publishes the narrow stage, whose copies are followed by LATER groups of others. */
+    template <int LATER>
+    __device__ void widen_stage() const {
+        if constexpr (NARROW) {
+            if (!narrow_stage) {
+                return;
+            }
+            await_copies<LATER>();
+            typename Format::packed runs[ROUNDS][2];
+#pragma unroll
+            for (int round = 0; round < ROUNDS; round++) {
+                Format::copied_run(runs[round], narrow_stage + place_of(round), index_of(round));
+            }
+#pragma unroll
+            for (int round = 0; round < ROUNDS; round++) {
+                const auto early = runs[round][0], late = runs[round][1];
+                store_shared(narrow_stage + place_of(round),
+                             Format::unpack(second_first ? late : early));
+                store_shared(narrow_stage + (place_of(round) ^ 16),
+                             Format::unpack(second_first ? early : late));
+            }
+            narrow_landing.arrive();
+        }
+    }
+
     /* Keys, or values `skipped` bytes after them, with zeros for the positions that are not seen.
      */
     __device__ void fetch_tile(const attention_job &job, const sequence_pages &cache, int pages,
-                               int first, int skipped, stage_ring &ring) const {
-        constexpr bool COPIES = sizeof(typename Format::packed) == sizeof(uint4);
+                               int first, int skipped, stage_ring &ring) {
         const int head_dim = args.shape.head_dim;
-        const unsigned own = first + row - job.seen.x, count = inside ? job.seen.y - job.seen.x : 0;
-        typename Format::packed held[PAGES * PAGE_ROUNDS];
-        const uint32_t stage = COPIES ? ring.await_empty() : ring.stage();
+        const unsigned own = first + share.row - job.seen.x;
+        const unsigned count = share.vector * VECTOR < head_dim ? job.seen.y - job.seen.x : 0;
+        const uint32_t stage = ring.await_empty();
+        const char *block = nullptr;
 #pragma unroll
-        for (int page = 0; page < PAGES; page++) {
-            const char *block =
-                cache.keys(__shfl_sync(ALL_LANES, pages, page), job.kv_head) + skipped;
-#pragma unroll
-            for (int round = 0; round < PAGE_ROUNDS; round++) {
-                int later = page * LKS_PAGE_TOKENS + round * AT_ONCE;
-                int index = (row + round * AT_ONCE) * head_dim + vector * VECTOR;
-                if constexpr (COPIES) {
-                    copy_async(stage + offset(later, tiles::PANEL_BYTES), block + 2 * index,
-                               own + later < count);
-                } else {
-                    held[later / AT_ONCE] =
-                        Format::load(block, head_dim, index, own + later < count);
-                }
+        for (int round = 0; round < ROUNDS; round++) {
+            const int later = round * cache_share::AT_ONCE;
+            if (later % LKS_PAGE_TOKENS == 0) {
+                int page = __shfl_sync(ALL_LANES, pages, (share.row + later) / LKS_PAGE_TOKENS);
+                block = cache.keys(page, job.kv_head) + skipped;
             }
+            Format::copy_run(stage + place_of(round), block, head_dim, index_of(round),
+                             own + later < count);
         }
-        if constexpr (COPIES) {
-            ring.publish_copies();
+        if constexpr (NARROW) {
+            commit_copies();
+            widen_stage<1>();
+            narrow_stage = stage;
+            narrow_landing = ring.landing();
         } else {
-            ring.await_empty();
-#pragma unroll
-            for (int i = 0; i < PAGES * PAGE_ROUNDS; i++) {
-                store_shared(stage + offset(i * AT_ONCE, tiles::PANEL_BYTES),
-                             Format::unpack(held[i]));
-            }
-            ring.landing().arrive();
+            ring.publish_copies();
         }
         ring.advance();
     }
 
     /* In the order of their use, in which a tile's values follow the next tile's keys. */
-    __device__ void fetch_job(const attention_job &job, stage_ring &ring,
-                              query_buffer &queries) const {
+    __device__ void fetch_job(const attention_job &job, stage_ring &ring, query_buffer &queries) {
         const sequence_pages cache(args.cache, args.shape, job.item.slot);
         int first = job.first_key<tiles::KEYS>();
         int pages = find_page(job, cache, first);
@@ -261,7 +300,7 @@ struct attender {
         ring.release(place);
     }
 
-    /* A tile's softmax also runs beside the product with the values of the tile before it. */
+    /* A turn has a tile's scores, and the product with the values of the tile before it. */
     __device__ void attend(const attention_job &job) {
         const int group = args.shape.heads / args.shape.kv_heads;
         int outputs[2];
@@ -321,8 +360,9 @@ static __global__ void __launch_bounds__(THREADS, 1)
     const int warpgroup = uniform(threadIdx.x / WARPGROUP);
     if (warpgroup == ATTENDERS) {
         lower_registers<GATHERER_REGISTERS>();
-        const gatherer<D, Format> gather = {args};
+        gatherer<D, Format> gather = {args};
         for_each_job(args, [&](const attention_job &job) { gather.fetch_job(job, ring, queries); });
+        gather.template widen_stage<0>();
         finish_gathering();
     } else {
         raise_registers<ATTENDER_REGISTERS>();

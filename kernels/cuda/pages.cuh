@@ -25,9 +25,13 @@ struct sequence_pages {
 
 /* A format loads the vector at `index` of a block, or zeros unless it is wanted, and later unpacks
  * it to BF16. The true values are those times `factor` of the layer's scale. It stores four values
- * at a time; the whole warp must call that, since lanes may share a scale. */
+ * at a time; the whole warp must call that, since lanes may share a scale.
+ *
+ * A run is RUN neighbouring vectors, and needs a head size that it divides. `copy_run` sends one to
+ * 16 bytes of shared memory in the background, where a narrow format's `copied_run` finds it. */
 struct bf16_cache {
     using packed = uint4;
+    static constexpr int RUN = 1;
 
     static __device__ float factor(float) {
         return 1;
@@ -35,6 +39,11 @@ struct bf16_cache {
 
     static __device__ packed load(const char *block, int, int index, bool wanted) {
         return stream_vector(block + 2 * index, wanted);
+    }
+
+    static __device__ void copy_run(uint32_t target, const char *block, int, int index,
+                                    bool wanted) {
+        copy_async(target, block + 2 * index, wanted);
     }
 
     static __device__ uint4 unpack(packed vector) {
@@ -50,6 +59,7 @@ struct bf16_cache {
 
 struct fp8_cache {
     using packed = uint2;
+    static constexpr int RUN = 2;
 
     static __device__ float factor(float scale) {
         return scale;
@@ -59,6 +69,23 @@ struct fp8_cache {
         return wanted ? *reinterpret_cast<const uint2 *>(block + index) : uint2{};
     }
 
+    static __device__ void load_run(packed *run, const char *block, int, int index, bool wanted) {
+        uint4 codes = stream_vector(block + index, wanted);
+        run[0] = {codes.x, codes.y};
+        run[1] = {codes.z, codes.w};
+    }
+
+    static __device__ void copy_run(uint32_t target, const char *block, int, int index,
+                                    bool wanted) {
+        copy_async(target, block + index, wanted);
+    }
+
+    static __device__ void copied_run(packed *run, uint32_t target, int) {
+        uint4 codes = load_shared<uint4>(target);
+        run[0] = {codes.x, codes.y};
+        run[1] = {codes.z, codes.w};
+    }
+
     static __device__ uint4 unpack(packed codes) {
         return widen(codes);
     }
@@ -66,13 +93,14 @@ struct fp8_cache {
     static __device__ void store(char *block, int, int index, uint2 four, float scale,
                                  bool wanted) {
         if (wanted) {
-            *reinterpret_cast<uint32_t *>(block + index) = quantise({four.x, four.y}, scale).x;
+            *reinterpret_cast<uint32_t *>(block + index) = quantise(four, scale);
         }
     }
 };
 
 struct nvfp4_cache {
     using packed = uint2; /* the codes, and their scale */
+    static constexpr int RUN = 2;
 
     /* An E2M1 code in a BF16's place is its value over 2^126. The scale can take up only 2^117. */
     static __device__ float factor(float scale) {
@@ -87,6 +115,28 @@ struct nvfp4_cache {
         return wanted ? uint2{*reinterpret_cast<const uint32_t *>(block + index / 2),
                               (uint8_t)block[scale_offset(head_dim, index)]}
                       : uint2{};
+    }
+
+    static __device__ void load_run(packed *run, const char *block, int head_dim, int index,
+                                    bool wanted) {
+        uint2 codes = wanted ? *reinterpret_cast<const uint2 *>(block + index / 2) : uint2{};
+        uint32_t scale = wanted ? (uint8_t)block[scale_offset(head_dim, index)] : 0;
+        run[0] = {codes.x, scale};
+        run[1] = {codes.y, scale};
+    }
+
+    /* No copy is narrower than a word, so the scale comes with three others. */
+    static __device__ void copy_run(uint32_t target, const char *block, int head_dim, int index,
+                                    bool wanted) {
+        copy_words_async<8>(target, block + index / 2, wanted);
+        copy_words_async<4>(target + 8, block + (scale_offset(head_dim, index) & ~3), wanted);
+    }
+
+    static __device__ void copied_run(packed *run, uint32_t target, int index) {
+        uint4 words = load_shared<uint4>(target);
+        uint32_t scale = words.z >> index / 16 % 4 * 8 & 0xFF;
+        run[0] = {words.x, scale};
+        run[1] = {words.y, scale};
     }
 
     static __device__ uint4 unpack(packed group) {

@@ -113,17 +113,17 @@ __device__ inline void copy_async(uint32_t target, const void *source, bool want
 }
 
 /* The same for 4, 8 or 16 bytes whose neighbours are soon wanted too, so they go through L1. */
+template <int BYTES>
+__device__ inline void copy_words_async(uint32_t target, const void *source, bool wanted) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source),
+                 "n"(BYTES), "r"(wanted ? BYTES : 0)
+                 : "memory");
+}
+
 __device__ inline void copy_words_async(uint32_t target, const void *source, int bytes = 4) {
-#define LKS_COPY(BYTES)                                                                            \
-    asm volatile("cp.async.ca.shared.global [%0], [%1], " #BYTES ";" ::"r"(target), "l"(source)    \
-                 : "memory")
-    if (bytes == 4) {
-        LKS_COPY(4);
-    } else if (bytes == 8) {
-        LKS_COPY(8);
-    } else {
-        LKS_COPY(16);
-    }
+    bytes == 4   ? copy_words_async<4>(target, source, true)
+    : bytes == 8 ? copy_words_async<8>(target, source, true)
+                 : copy_words_async<16>(target, source, true);
 }
 
 template <typename T>
@@ -202,6 +202,21 @@ __device__ inline uint4 load_matrices_transposed(uint32_t row) {
 __device__ inline uint32_t transpose_matrix(uint32_t pair) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
     return pair;
+}
+
+/* Among four neighbouring lanes, lane t gets word t of each. */
+__device__ inline uint4 transpose_quad(uint4 v) {
+    auto trade = [](uint32_t &early, uint32_t &late, int distance) {
+        const bool upper = threadIdx.x & distance;
+        const uint32_t theirs = __shfl_xor_sync(ALL_LANES, upper ? early : late, distance);
+        early = upper ? theirs : early;
+        late = upper ? late : theirs;
+    };
+    trade(v.x, v.y, 1);
+    trade(v.z, v.w, 1);
+    trade(v.x, v.z, 2);
+    trade(v.y, v.w, 2);
+    return v;
 }
 
 __device__ inline float fast_exp2(float value) {

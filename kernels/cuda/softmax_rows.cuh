@@ -70,7 +70,8 @@ struct softmax_rows {
         fade();
     }
 
-    /* `heads` are the rows' indices in the output, token * heads + head, or -1. */
+    /* `heads` are the rows' indices in the output, token * heads + head, or -1. Lanes trade pairs
+     * for vectors first, since L2 is slow to take part of a sector. */
     __device__ void store(const lks_attention_args &args, const int (&heads)[2],
                           float factor) const {
         float inverses[2];
@@ -80,19 +81,21 @@ struct softmax_rows {
             float sink = sink_score(args, max(heads[row], 0) % args.shape.heads);
             inverses[row] = factor / (total + fast_exp2(__fsub_rn(sink, peak[row])));
         }
-        with_activation_output(args.output, args.output_scale, [&](auto store_pair) {
+        with_activation_output(args.output, args.output_scale, [&](auto store_values) {
+            const int first_column = split::first_column() + threadIdx.x % 4 * VECTOR;
 #pragma unroll
             for (int row = 0; row < 2; row++) {
-                const int columns =
-                    heads[row] < 0 ? 0 : args.shape.head_dim - split::first_column();
-                size_t first = (size_t)heads[row] * args.shape.head_dim + split::first_column() +
-                               threadIdx.x % 4 * 2;
+                const int columns = heads[row] < 0 ? 0 : args.shape.head_dim - first_column;
+                const size_t first = (size_t)heads[row] * args.shape.head_dim + first_column;
+                auto pair = [&](int n) {
+                    return pack_pair(output[n][2 * row] * inverses[row],
+                                     output[n][2 * row + 1] * inverses[row]);
+                };
 #pragma unroll
-                for (int n = 0; n < OWN / 8; n++) {
-                    uint32_t pair = pack_pair(output[n][2 * row] * inverses[row],
-                                              output[n][2 * row + 1] * inverses[row]);
+                for (int n = 0; n < OWN / 8; n += 4) {
+                    uint4 vector = transpose_quad({pair(n), pair(n + 1), pair(n + 2), pair(n + 3)});
                     if (8 * n < columns) {
-                        store_pair(first, 4 * n, pair);
+                        store_values(first + 8 * n, vector);
                     }
                 }
             }

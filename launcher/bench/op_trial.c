@@ -142,6 +142,7 @@ static void attend(const trial *self, const pass_memory *memory) {
                                .scale = 1 / sqrtf((float)self->shape.head_dim),
                                .items = self->items,
                                .count = self->item_count,
+                               .sequences = self->sequences,
                                .scratch = memory->scratch};
     (self->which.op == LKS_TRIAL_DECODE ? ops->decode_attention
                                         : ops->prefill_attention)(self->device, &args);

@@ -32,6 +32,7 @@ static inline lks_kv_cache lks_layer_cache(const lks_state *state, int layer) {
 typedef struct {
     const lks_attention_item *decode_items, *prefill_items;
     int decode_count, prefill_count;
+    int decoded_sequences;
 } lks_attention_work;
 
 /* A step's inputs, on the device. Counts include padding. */

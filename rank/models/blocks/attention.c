@@ -148,6 +148,7 @@ void lks_attend(lks_pass *pass, const lks_batch *batch, lks_stream *stream, int 
         .window = description->window,
         .items = work->prefill_items,
         .count = work->prefill_count,
+        .sequences = work->decoded_sequences,
         .scratch = pass->state->attention_scratch[description->kind],
     };
     LKS_RUN(pass, prefill_attention, &attention);

@@ -204,6 +204,7 @@ static void check_variant(op_test *test, cache_shape layout, batch input, varian
         .window = kind.window,
         .items = INPUT(test, items, count),
         .count = count,
+        .sequences = input.count,
     };
     if (input.decode) {
         check_decode_runs(test, &work, host, args, items, room);
@@ -231,20 +232,27 @@ static void check_decodes(op_test *test, cache_shape shape, int turn) {
                     1);
 }
 
+/* With so many sequences and KV heads, a GPU's blocks take two or four of those heads each. */
+static void check_many(op_test *test, cache_shape layout, lks_dtype dtype) {
+    lks_chunk many[300];
+    for (int i = 0; i < (int)LKS_LENGTH(many); i++) {
+        many[i] = (lks_chunk){.slot = i, .position = i % 97 ? i % 70 : 9 * i, .tokens = 1};
+    }
+    layout.dtype = dtype;
+    check_variant(test, layout, BATCH(true, many), (variant){0, 1.5f, true, false});
+}
+
 void decode_attention_cases(op_test *test) {
     static const lks_chunk long_alone[] = {{0, 8999, 1}};
     static const lks_chunk no_items[] = {{0, 3, 2}};
-    lks_chunk many[300];
-    for (int i = 0; i < (int)LKS_LENGTH(many); i++) {
-        many[i] = (lks_chunk){.slot = i, .position = i % 97 ? i : 9 * i, .tokens = 1};
-    }
     for_each_shape(test, check_decodes);
     cache_shape shape = test->large ? shape_of(test, 32, 8, 128) : shape_of(test, 4, 2, 16);
     check_attention(test, shape, BATCH(true, long_alone), 0, 1.5f);
     check_attention(test, shape, BATCH(true, long_alone), 1024, 1.5f);
     check_attention(test, shape_of(test, 4, 1, 64), BATCH(true, long_alone), 0, 30);
     check_attention(test, shape_of(test, 40, 1, 16), BATCH(true, long_alone), 0, 1.5f);
-    check_attention(test, shape_of(test, 4, 2, 16), BATCH(true, many), 0, 1.5f);
+    check_many(test, shape_of(test, 4, 2, 16), LKS_BF16);
+    check_many(test, shape_of(test, 54, 6, 16), LKS_BF16);
     check_attention(test, shape, BATCH(true, no_items), 0, 1);
     check_attention(test, shape_of(test, 0, 0, 64), BATCH(true, long_alone), 0, 1);
 }
@@ -301,6 +309,7 @@ void packed_decode_cases(op_test *test) {
     static const lks_chunk long_alone[] = {{0, 8999, 1}};
     for_each_packed_shape(test, check_packed_decodes);
     check_long(test, BATCH(true, long_alone));
+    check_many(test, test->large ? shape_of(test, 48, 24, 128) : shape_of(test, 4, 4, 32), LKS_FP8);
 }
 
 static void check_packed_prefills(op_test *test, cache_shape layout, int turn) {
