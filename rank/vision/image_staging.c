@@ -81,8 +81,7 @@ static dealt_image *deal(const lks_plan *plan, int ranks) {
 /* An idle device waits for this, and one core moves only a few gigabytes a second. */
 static void copy_pixels(uint8_t *target, const uint8_t *source, size_t bytes) {
     const size_t piece = 256 << 10;
-    int threads = (int)lks_min(omp_get_max_threads(), 8);
-#pragma omp parallel for num_threads(threads) if (bytes > 2 * piece)
+#pragma omp parallel for num_threads(lks_min(omp_get_max_threads(), 8)) if (bytes > 2 * piece)
     for (size_t done = 0; done < bytes; done += piece) {
         memcpy(target + done, source + done, lks_min(piece, bytes - done));
     }
