@@ -179,6 +179,29 @@ void lks_architecture_free(lks_architecture *architecture) {
     *architecture = (lks_architecture){0};
 }
 
+static bool attentions_alike(const lks_attention_description *a,
+                             const lks_attention_description *b) {
+    return a->kind == b->kind && a->gated == b->gated && a->borrows == b->borrows &&
+           a->keys_as_values == b->keys_as_values &&
+           lks_formats_agree(a->qkv_format, b->qkv_format) &&
+           lks_formats_agree(a->output_format, b->output_format);
+}
+
+static bool feed_forwards_alike(const lks_feed_forward_description *a,
+                                const lks_feed_forward_description *b) {
+    return a->width == b->width && a->experts == b->experts &&
+           lks_formats_agree(a->gate_up_format, b->gate_up_format) &&
+           lks_formats_agree(a->down_format, b->down_format);
+}
+
+bool lks_layers_alike(const lks_layer_description *a, const lks_layer_description *b) {
+    return a->mixer == b->mixer && attentions_alike(&a->attention, &b->attention) &&
+           lks_formats_agree(a->delta.input_format, b->delta.input_format) &&
+           lks_formats_agree(a->delta.output_format, b->delta.output_format) &&
+           feed_forwards_alike(&a->feed_forward, &b->feed_forward) &&
+           feed_forwards_alike(&a->shared_expert, &b->shared_expert);
+}
+
 lks_attention_description lks_architecture_attention(const lks_architecture *architecture,
                                                      int kind) {
     for (int i = 0; i < architecture->layer_count; i++) {

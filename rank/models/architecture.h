@@ -85,6 +85,9 @@ static inline const lks_feed_forward_description *lks_dense_of(const lks_layer_d
     return layer->feed_forward.experts ? &layer->shared_expert : &layer->feed_forward;
 }
 
+/* Whether their matrices have the same shapes and formats. */
+bool lks_layers_alike(const lks_layer_description *a, const lks_layer_description *b);
+
 /* An embedding of each token for each layer, which gates a third block there. */
 typedef struct {
     int width;      /* 0 for none */

@@ -3,22 +3,10 @@
 #include "rank/models/blocks/blocks.h"
 #include "rank/vision/encoder.h"
 
-static bool alike(lks_matrix a, lks_matrix b) {
-    return a.dtype == b.dtype && a.rows == b.rows && a.columns == b.columns;
-}
-
-/* Whether an earlier layer has matrices of the same shapes and formats. */
-static bool repeats_a_kind(const lks_weights *model, int layer) {
-    const lks_layer_weights *own = &model->layers[layer];
-    for (const lks_layer_weights *other = model->layers; other < own; other++) {
-        if (alike(other->attention.qkv.weight, own->attention.qkv.weight) &&
-            alike(other->attention.output.weight, own->attention.output.weight) &&
-            alike(other->recurrent.input.weight, own->recurrent.input.weight) &&
-            alike(other->recurrent.output.weight, own->recurrent.output.weight) &&
-            alike(other->feed_forward.dense.gate_up.weight,
-                  own->feed_forward.dense.gate_up.weight) &&
-            alike(other->feed_forward.dense.down.weight, own->feed_forward.dense.down.weight) &&
-            alike(other->feed_forward.experts.down, own->feed_forward.experts.down)) {
+/* By the architecture and not by a rank's shard, since all ranks must run the same layers. */
+static bool repeats_a_kind(const lks_architecture *architecture, int layer) {
+    for (int earlier = 0; earlier < layer; earlier++) {
+        if (lks_layers_alike(&architecture->layers[earlier], &architecture->layers[layer])) {
             return true;
         }
     }
@@ -82,7 +70,7 @@ static const lks_bf16 *run_layers(lks_pass *pass, const lks_batch *batch) {
     lks_stream stream = lks_take_stream(pass, batch);
     embed(pass, batch, &stream);
     for (int layer = 0; layer < model->architecture->layer_count; layer++) {
-        if (!pass->rehearsal || !repeats_a_kind(model, layer)) {
+        if (!pass->rehearsal || !repeats_a_kind(model->architecture, layer)) {
             run_layer(pass, batch, &stream, layer);
             lks_add_image_features(pass, batch, &stream, layer);
         }

@@ -26,11 +26,17 @@ SCHEMES = {
 }
 FP8_SCHEMES = [scheme for scheme in SCHEMES if scheme.startswith("fp8")]
 
-# Against groups of 128 columns. Three ranks cannot all have heads in the first two.
+# To a rank without heads, the last layer looks like the first.
+SCHEMES["fp8 but for one output"] = SCHEMES["fp8 static"] | {
+    "ignore": ["lm_head", "model.layers.2.self_attn.o_proj"]
+}
+
+# Against groups of 128 columns. Three ranks cannot all have heads but in whole groups.
 HEADS = {
     "KV heads in pairs": {"num_attention_heads": 6, "num_key_value_heads": 3, "head_dim": 32},
     "query heads in pairs": {"num_attention_heads": 4, "num_key_value_heads": 1, "head_dim": 64},
     "whole groups": {"num_attention_heads": 3, "num_key_value_heads": 3, "head_dim": 128},
+    "two heads": {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64},
 }
 
 
@@ -62,6 +68,7 @@ def distance(first, second):
 
 LAYOUTS = [
     ("fp8 static", "KV heads in pairs", ("--tp", 1, "--ep", 3)),
+    ("fp8 but for one output", "two heads", ()),
     ("fp8 by token", "query heads in pairs", ("--ep", 3, "--all2all", "library")),
     ("fp8 blocks", "KV heads in pairs", ()),
     ("fp8 blocks", "query heads in pairs", ("--ep", 1)),
@@ -75,7 +82,7 @@ LAYOUTS = [
 def test_dummy_codes_do_not_depend_on_the_layout(scheme, heads, flags, device, answers):
     alone, split = answers(scheme, heads, "cpu", None), answers(scheme, heads, device, 3, *flags)
     print(f"\n{scheme}, {heads}: {distance(alone, split):.4f} apart")
-    assert distance(alone, split) < (FP8_TOLERANCE if scheme in FP8_SCHEMES else BF16_TOLERANCE)
+    assert distance(alone, split) < (FP8_TOLERANCE if scheme.startswith("fp8") else BF16_TOLERANCE)
 
 
 def test_other_codes_are_told_apart(answers):
