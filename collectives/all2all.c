@@ -17,7 +17,7 @@ struct lks_all2all {
     lks_collective_counts *counts;
     bool in_tree;
     row_buffers arrived;
-    lks_bf16 *results;
+    lks_bf16 *results, *inbox;
     lks_parcel *parcels; /* [2 (sent, received), ranks] */
 };
 
@@ -39,10 +39,17 @@ static void take_buffers(lks_all2all *all2all, lks_arena *memory) {
     all2all->results = LKS_TAKE(memory, lks_bf16, count_rows(all2all->size) * all2all->size.hidden);
 }
 
+static size_t inbox_bytes(lks_all2all_size size) {
+    size_t rows = (size_t)2 * size.ranks * LKS_MOST_TRADED_TOKENS;
+    return lks_round_up((int64_t)(sizeof(lks_bf16) * rows * lks_traded_row(size.hidden)),
+                        LKS_ARENA_ALIGNMENT);
+}
+
 static size_t channel_bytes(lks_all2all_size size) {
     lks_arena memory = {0};
     take_buffers(&(lks_all2all){.size = size}, &memory);
-    return lks_max((int64_t)memory.peak, (int64_t)lks_round_trip_bytes(size.ranks, size.hidden));
+    return inbox_bytes(size) +
+           lks_max((int64_t)memory.peak, (int64_t)lks_round_trip_bytes(size.ranks, size.hidden));
 }
 
 size_t lks_all2all_bytes(lks_all2all_size size) {
@@ -58,11 +65,15 @@ size_t lks_all2all_scratch_bytes(lks_all2all_size size) {
 static bool choose_path(lks_all2all *all2all, lks_all2all_path wanted, lks_error *error) {
     lks_channel *channel = &all2all->channel;
     lks_error fault;
-    if (channel->mapping && lks_test_round_trip(channel, all2all->size.hidden, &fault)) {
-        return true;
-    }
-    if (channel->mapping && !lks_channel_drop_peers(channel, &fault, error)) {
-        return false;
+    if (channel->mapping) {
+        all2all->inbox = lks_channel_take_inbox(channel, inbox_bytes(all2all->size));
+        if (lks_test_round_trip(channel, all2all->inbox, all2all->size.hidden, &fault)) {
+            return true;
+        }
+        all2all->inbox = NULL;
+        if (!lks_channel_drop_peers(channel, &fault, error)) {
+            return false;
+        }
     }
     if (wanted == LKS_ALL2ALL_PEER) {
         return LKS_FAIL(error, "--all2all peer cannot be had, because %s; --all2all auto uses %s",
@@ -149,6 +160,7 @@ static lks_all2all_args kernel_args(const lks_all2all *all2all, const lks_journe
         .sent_scales = rows.scales,
         .sent_routes = rows.routes,
         .results = all2all->channel.mapping ? all2all->results : rows.values,
+        .inbox = journey->capacity <= LKS_MOST_TRADED_TOKENS ? all2all->inbox : NULL,
         .spread = journey->spread,
         .tokens = journey->tokens,
         .capacity = journey->capacity,

@@ -94,6 +94,14 @@ bool lks_channel_open_library(lks_channel *channel, lks_error *error) {
     return channel->library != NULL;
 }
 
+lks_bf16 *lks_channel_take_inbox(lks_channel *channel, size_t bytes) {
+    lks_bf16 *inbox = lks_arena_take(&channel->memory, bytes);
+    if (channel->carrier->empty_inbox) {
+        channel->carrier->empty_inbox(channel->team.device, inbox, bytes);
+    }
+    return inbox;
+}
+
 bool lks_channel_drop_peers(lks_channel *channel, const lks_error *fault, lks_error *error) {
     if (channel->team.rank == 0) {
         lks_log("warning: %s failed its self-test (%s); falling back to %s",

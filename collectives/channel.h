@@ -35,6 +35,9 @@ const lks_carrier *lks_carrier_for(lks_device_kind kind);
 bool lks_channel_open(lks_channel *channel, const lks_channel_setup *setup, lks_error *error);
 void lks_channel_close(lks_channel *channel);
 
+/* An empty inbox from its peer memory. Ranks must meet before they write to each other's. */
+lks_bf16 *lks_channel_take_inbox(lks_channel *channel, size_t bytes);
+
 /* Collective over the team, as is the next. */
 bool lks_channel_open_library(lks_channel *channel, lks_error *error);
 

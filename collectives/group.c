@@ -69,10 +69,7 @@ static long long peer_limit(const lks_group *group) {
 static bool prove_peers(lks_group *group, lks_error *error) {
     lks_channel *channel = &group->channel;
     size_t bytes = inbox_bytes(channel->team.device->kind, channel->team.ranks, group->hidden);
-    group->inbox = lks_arena_take(&channel->memory, bytes);
-    if (channel->carrier->empty_inbox) {
-        channel->carrier->empty_inbox(channel->team.device, group->inbox, bytes);
-    }
+    group->inbox = lks_channel_take_inbox(channel, bytes);
     lks_error fault;
     return lks_self_test(channel, group->inbox, group->hidden, &fault) ||
            lks_channel_drop_peers(channel, &fault, error);

@@ -7,6 +7,7 @@
 enum {
     LKS_MAX_PEERS = 8,
     LKS_MAX_LANES = 512,
+    LKS_MOST_TRADED_TOKENS = 8,
 };
 
 /* A lane is a line of talk between the ranks that is independent of the others: on a GPU, the
@@ -82,7 +83,10 @@ LKS_INLINE bool lks_rank_needs(lks_expert_spread spread, int rank, const lks_exp
  * With peers, the three buffers are this rank's, in peer memory: dispatch writes this rank's rows
  * of each peer's and then meets them, and combine meets them and then reads. Calls alternate, so
  * each one's meeting also tells the next that its buffers are free. With NULL peers, the buffers
- * are local staging for the library, with rows for each destination, and nothing waits. */
+ * are local staging for the library, with rows for each destination, and nothing waits.
+ *
+ * With an inbox, which ranks must have met since emptying, a GPU trades all rows through that
+ * instead, as a one-shot allreduce does. */
 typedef struct {
     const void *input;              /* [tokens, hidden], BF16 or FP8, which is how it travels */
     lks_scaling scaling;            /* scales that are not static travel too */
@@ -92,12 +96,18 @@ typedef struct {
     void *sent_values;              /* [ranks, capacity, hidden] */
     lks_expert_route *sent_routes;  /* [ranks, capacity, top_k] */
     const lks_bf16 *results;        /* [ranks, capacity, hidden] */
+    lks_bf16 *inbox;                /* [2, ranks, LKS_MOST_TRADED_TOKENS, row], or NULL */
     lks_expert_spread spread;
     int tokens;   /* of this rank */
     int capacity; /* the same on all ranks, and at least 1 */
     int hidden, top_k;
     bool in_tree; /* combine's sum is that of kernels/tree.h instead */
 } lks_all2all_args;
+
+/* A row of that inbox, in BF16 values. It has room for a token with its scales and routes. */
+LKS_INLINE size_t lks_traded_row(int hidden) {
+    return hidden + (LKS_MAX_TOP_K * sizeof(lks_expert_route) + 128) / sizeof(lks_bf16);
+}
 
 /* Sends each peer rows of this rank's source. */
 typedef struct {

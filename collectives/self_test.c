@@ -4,7 +4,7 @@
 
 enum {
     ROUNDS = 4,      /* one-shot and two-shot in turn, which uses both halves of the inbox */
-    ROUND_TRIPS = 2, /* the second shows reads that return what the first left */
+    ROUND_TRIPS = 4, /* without and with the inbox; later ones show what earlier ones left */
     TIMEOUT_SECONDS = 20,
 };
 
@@ -152,10 +152,12 @@ static bool run_round_trip(const lks_channel *channel, const lks_all2all_args *a
     return lks_ranks_agree(team->comm, ok, error);
 }
 
-bool lks_test_round_trip(const lks_channel *channel, int hidden, lks_error *error) {
+bool lks_test_round_trip(const lks_channel *channel, lks_bf16 *inbox, int hidden,
+                         lks_error *error) {
     lks_arena memory = channel->memory;
     lks_all2all_args args = take_round_trip(channel->team.ranks, hidden, &memory);
     for (int round = 0; round < ROUND_TRIPS; round++) {
+        args.inbox = round % 2 ? inbox : NULL;
         if (!run_round_trip(channel, &args, round, error)) {
             return false;
         }

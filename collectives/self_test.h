@@ -12,6 +12,6 @@ size_t lks_self_test_bytes(int ranks, int hidden);
 bool lks_self_test(const lks_channel *channel, lks_bf16 *inbox, int hidden, lks_error *error);
 
 /* The same for All2All: every rank dispatches a token to each, which hands it back as its result.
- */
+ * The inbox need only have been queued for emptying. */
 size_t lks_round_trip_bytes(int ranks, int hidden);
-bool lks_test_round_trip(const lks_channel *channel, int hidden, lks_error *error);
+bool lks_test_round_trip(const lks_channel *channel, lks_bf16 *inbox, int hidden, lks_error *error);

@@ -130,9 +130,17 @@ static void launch_over_lanes(lks_device *device, const char *name,
 }
 
 void lks_cuda_dispatch(lks_device *device, const lks_peers *peers, const lks_all2all_args *args) {
-    launch_over_lanes(device, "dispatch", dispatch, peers, args);
+    if (args->inbox) {
+        lks_cuda_dispatch_few(device, peers, args);
+    } else {
+        launch_over_lanes(device, "dispatch", dispatch, peers, args);
+    }
 }
 
 void lks_cuda_combine(lks_device *device, const lks_peers *peers, const lks_all2all_args *args) {
-    launch_over_lanes(device, "combine", combine, peers, args);
+    if (args->inbox) {
+        lks_cuda_combine_few(device, peers, args);
+    } else {
+        launch_over_lanes(device, "combine", combine, peers, args);
+    }
 }

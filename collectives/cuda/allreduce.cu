@@ -1,20 +1,7 @@
 /* One-shot and two-shot allreduce, with the norm fused in. A crew takes a token at a time. */
-#include "collectives/cuda/lanes.cuh"
+#include "collectives/cuda/inbox.cuh"
 #include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/tree.cuh"
-
-/* Marks a word of the inbox as not yet written: a pair of BF16 zeros, the high one negative. It is
- * compared as bits, and a sender that has this very pair sends +0, which sums to the same. */
-constexpr uint32_t EMPTY = 0x80000000;
-
-static __device__ bool has_empty_word(uint4 v) {
-    return v.x == EMPTY || v.y == EMPTY || v.z == EMPTY || v.w == EMPTY;
-}
-
-static __device__ uint4 without_empty_words(uint4 v) {
-    auto word = [](uint32_t bits) { return bits == EMPTY ? 0 : bits; };
-    return {word(v.x), word(v.y), word(v.z), word(v.w)};
-}
 
 /* A sum in the tree may be -0, which only -0 leaves as it is. */
 static __device__ floats empty_sum(bool in_tree) {
@@ -52,42 +39,8 @@ static __device__ void finish_token(const lks_add_norm_args &norm, Crew &crew, i
     }
 }
 
-/* Waits until the vectors of COUNT ranks from `first` have replaced the marks in this rank's inbox,
- * and marks their slots empty again. */
-template <int COUNT>
-static __device__ void collect(const lks_peers &peers, uint4 (&terms)[COUNT], int first, uint4 own,
-                               lks_bf16 *slots, size_t slot_stride) {
-    auto is_other = [&](int i) { return first + i < peers.ranks && first + i != peers.rank; };
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        terms[i] = is_other(i) ? uint4{EMPTY} : own;
-    }
-    patience wait;
-    int awaited;
-    do {
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            if (has_empty_word(terms[i])) {
-                terms[i] = load_relaxed(slots + (first + i) * slot_stride);
-            }
-        }
-        awaited = -1;
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            awaited = has_empty_word(terms[i]) ? first + i : awaited;
-        }
-    } while (awaited >= 0 && !wait.runs_out(peers, awaited));
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        if (is_other(i)) {
-            store_relaxed(slots + (first + i) * slot_stride, {EMPTY, EMPTY, EMPTY, EMPTY});
-        }
-    }
-}
-
 /* Writes `own` to this rank's slot on every peer, and sums what they write here, AT_ONCE ranks at a
- * time. The data is its own flag, so this takes one trip and no fence. `slots` points at this
- * thread's vector in the slot of rank 0. */
+ * time. `slots` points at this thread's vector in the slot of rank 0. */
 template <int RANKS, int AT_ONCE>
 static __device__ uint4 trade_and_sum(const lks_peers &peers, uint4 own, lks_bf16 *slots,
                                       size_t slot_stride, bool in_tree) {

@@ -18,6 +18,11 @@ void lks_cuda_push(lks_device *device, const lks_peers *peers, const lks_push_ar
 void lks_cuda_dispatch(lks_device *device, const lks_peers *peers, const lks_all2all_args *args);
 void lks_cuda_combine(lks_device *device, const lks_peers *peers, const lks_all2all_args *args);
 
+/* What those two do when they are given an inbox. */
+void lks_cuda_dispatch_few(lks_device *device, const lks_peers *peers,
+                           const lks_all2all_args *args);
+void lks_cuda_combine_few(lks_device *device, const lks_peers *peers, const lks_all2all_args *args);
+
 #ifdef __cplusplus
 }
 #endif

@@ -239,7 +239,7 @@ static trip plain_trip(const test_job *job, int capacity) {
 
 /* Neither count of experts divides, and 5 leave some of 8 ranks without any. */
 static void check_spreads(const test_job *job, lks_all2all_path path) {
-    static const int capacities[] = {1, CAPACITY, 9};
+    static const int capacities[] = {1, CAPACITY, LKS_MOST_TRADED_TOKENS};
     int ranks = job->world.size;
     station *self = open_station(job, path, 60);
     REQUIRE(self->all2all && lks_all2all_uses_peers(self->all2all) == (path == LKS_ALL2ALL_PEER));
