@@ -107,13 +107,11 @@ static lks_bf16 *random_sixteenths(op_test *test, size_t count) {
     return values;
 }
 
-/* Each row of the weight picks one input, so the product is exact. Beyond 16 tokens, a GPU may take
- * the tanh from its own instruction, which PTX bounds at 2^-11. */
+/* Each row of the weight picks one input, so the product is exact. */
 static void check_gelu(op_test *test, int tokens, int width, bool exact) {
     size_t scope =
         begin_case(test, "linear_gelu tokens=%d width=%d exact=%d", tokens, width, exact);
     const int columns = 72;
-    bool coarse = test->device->kind == LKS_DEVICE_CUDA && tokens > 16 && !exact;
     lks_bf16 *input = random_sixteenths(test, (size_t)tokens * columns);
     lks_bf16 *bias = random_sixteenths(test, width);
     lks_bf16 *weight = HOST(test, lks_bf16, (size_t)width * columns);
@@ -133,8 +131,7 @@ static void check_gelu(op_test *test, int tokens, int width, bool exact) {
         double x =
             lks_from_bf16(input[token * columns + 7 * row % columns]) + lks_from_bf16(bias[row]);
         double curve = exact ? erf(x / sqrt(2)) : tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3)));
-        double slack = 1e-5 + (coarse ? fabs(x) / 2 * 0x1p-11 : 0);
-        expect_bf16(test, "output", token, row, output[i], around(x * (1 + curve) / 2, slack));
+        expect_bf16(test, "output", token, row, output[i], around(x * (1 + curve) / 2, 1e-5));
     }
     end_case(test, scope);
 }
