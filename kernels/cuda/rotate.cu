@@ -66,7 +66,8 @@ static __device__ void transform(const lks_rotate_args &args, int head, int colu
     }
 }
 
-/* A block for each token, and `lanes` lanes for each head, which take it in RUNS runs. */
+/* The grid is (tokens, shares of the heads). A head has `lanes` lanes, which take it in RUNS runs.
+ */
 template <typename Format, int RUNS>
 static __global__ void __launch_bounds__(1024) rotate(lks_rotate_args args, int lanes) {
     admit_successor();
@@ -91,7 +92,8 @@ static __global__ void __launch_bounds__(1024) rotate(lks_rotate_args args, int 
 
     const int all_heads = lks_row_heads(args.shape, args.queries_only);
     auto column_of = [&](int run) { return (int)(run * lanes + threadIdx.x % lanes) * QUAD; };
-    for (int first = 0; first < all_heads; first += blockDim.x / lanes) {
+    const int at_once = blockDim.x / lanes;
+    for (int first = blockIdx.y * at_once; first < all_heads; first += gridDim.y * at_once) {
         int head = first + threadIdx.x / lanes;
         bool is_query = head < args.shape.heads;
         lks_bf16 *source = args.qkv + ((size_t)blockIdx.x * all_heads + head) * head_dim;
@@ -128,14 +130,16 @@ void lks_cuda_rotate(lks_device *device, const lks_rotate_args *args) {
     while (lanes < WARP && lanes * 2 * QUAD < args->shape.head_dim) {
         lanes *= 2;
     }
-    /* Few tokens finish soonest in one round; many keep more blocks resident with small ones. */
-    int most = args->tokens <= lks_cuda(device)->processors ? 1024 : 256;
-    int heads = lks_row_heads(args->shape, args->queries_only);
-    int threads = (int)lks_min(lks_round_up(heads * lanes, WARP), most);
+    /* Few tokens finish soonest in one round; many work out their angles only once. */
+    constexpr int THREADS = 128;
+    const int work = lks_row_heads(args->shape, args->queries_only) * lanes;
+    const bool few = args->tokens <= lks_cuda(device)->processors;
+    const int threads = (int)lks_min(lks_round_up(work, WARP), few ? THREADS : 256);
+    const dim3 blocks(work ? args->tokens : 0, few ? blocks_for(work, THREADS) : 1);
     with_cache_format(args->cache, [&](auto format) {
         using Format = decltype(format);
         auto kernel =
             args->shape.head_dim <= 2 * QUAD * WARP ? rotate<Format, 1> : rotate<Format, 2>;
-        launch(device, "rotate", kernel, {heads ? args->tokens : 0, threads}, *args, lanes);
+        launch(device, "rotate", kernel, {blocks, threads}, *args, lanes);
     });
 }

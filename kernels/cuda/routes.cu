@@ -11,6 +11,12 @@ static __global__ void __launch_bounds__(ROUTE_WARPS *WARP) route(lks_route_args
     const int lane = threadIdx.x % WARP;
     const int token = blockIdx.x * ROUTE_WARPS + threadIdx.x / WARP;
     const bool padding = token >= args.tokens || args.slots[token] == args.padding_slot;
+    float biases[PER_LANE];
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++) {
+        int expert = i * WARP + lane;
+        biases[i] = args.bias && expert < args.experts ? lks_from_bf16(args.bias[expert]) : 0;
+    }
     await_predecessor();
     lks_expert_route *routes = args.routes + (size_t)token * args.top_k;
     if (padding) {
@@ -23,18 +29,12 @@ static __global__ void __launch_bounds__(ROUTE_WARPS *WARP) route(lks_route_args
     constexpr uint32_t TAKEN = 0; /* below every logit, since NaN is made -INFINITY */
     uint32_t orders[PER_LANE];
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++) {
-        int expert = i * WARP + lane;
-        orders[i] = TAKEN;
-        if (expert < args.experts) {
-            float bias = args.bias ? lks_from_bf16(args.bias[expert]) : 0;
-            orders[i] = order_of(
-                fmaxf(args.logits[(size_t)token * args.stride + expert] + bias, -INFINITY));
-        }
+    for (int i = 0; i < PER_LANE; i++) { /* without branches, so that the loads overlap */
+        int expert = min(i * WARP + lane, args.experts - 1);
+        float logit = args.logits[(size_t)token * args.stride + expert] + biases[i];
+        orders[i] = expert == i * WARP + lane ? order_of(fmaxf(logit, -INFINITY)) : TAKEN;
     }
-    const float sharpness = args.temperature > 0 ? 1 / args.temperature : 1;
-    float top = 0;
-    lks_expert_route own = {}; /* lane k keeps route k */
+    uint32_t own_expert = 0, own_order = TAKEN; /* lane k keeps route k */
     for (int k = 0; k < args.top_k; k++) {
         uint32_t best = TAKEN;
         uint32_t expert = 0;
@@ -45,26 +45,30 @@ static __global__ void __launch_bounds__(ROUTE_WARPS *WARP) route(lks_route_args
         }
         uint32_t best_of_all = __reduce_max_sync(ALL_LANES, best);
         expert = __reduce_min_sync(ALL_LANES, best == best_of_all ? expert : UINT32_MAX);
-        top = k == 0 ? value_of(best_of_all) : top;
-        if (lane == k) {
-            own = {(int)expert, expf((value_of(best_of_all) - top) * sharpness)};
-        }
+        own_expert = lane == k ? expert : own_expert;
+        own_order = lane == k ? best_of_all : own_order;
 #pragma unroll
         for (int i = 0; i < PER_LANE; i++) {
             orders[i] = i * WARP + lane == expert ? TAKEN : orders[i];
         }
     }
-    float total = own.weight;
+    const float sharpness = args.temperature > 0 ? 1 / args.temperature : 1;
+    const float top = value_of(__shfl_sync(ALL_LANES, own_order, 0));
+    auto weight_of = [&](uint32_t order) {
+        return order == TAKEN ? 0 : expf((value_of(order) - top) * sharpness);
+    };
+    const float weight = weight_of(own_order);
+    float total = weight;
+    if (!args.renormalise) {
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++) {
-        total += args.renormalise || orders[i] == TAKEN
-                     ? 0
-                     : expf((value_of(orders[i]) - top) * sharpness);
+        for (uint32_t order : orders) {
+            total += weight_of(order);
+        }
     }
     total = reduce_lanes(total, plus());
     if (lane < args.top_k) {
-        float scale = args.expert_scales ? lks_from_bf16(args.expert_scales[own.expert]) : 1;
-        routes[lane] = {own.expert, own.weight / total * scale};
+        float scale = args.expert_scales ? lks_from_bf16(args.expert_scales[own_expert]) : 1;
+        routes[lane] = {(int)own_expert, weight / total * scale};
     }
 }
 
@@ -144,30 +148,13 @@ void lks_cuda_sort_routes(lks_device *device, const lks_experts_args *args,
 
 constexpr int SUM_THREADS = 128;
 
-/* What the sort would have counted. */
-static __device__ void tally_lone_route(const lks_experts_args &args, lks_expert_route route) {
-    auto *tally = reinterpret_cast<unsigned long long *>(args.tally);
-    if (int expert = held_expert(args, route.expert); expert >= 0) {
-        atomicAdd(tally + expert, 1);
-        atomicAdd(tally + args.shape.experts, 1);
-    }
-}
-
-/* A thread for each vector of the output; the grid is (tokens, columns). A LONE token has one more
- * block to tally its routes, and reads all results without waiting to learn which are held. */
-template <bool LONE>
+/* A thread for each vector of the output; the grid is (tokens, columns). */
 static __global__ void __launch_bounds__(SUM_THREADS, 8)
     sum_routes(lks_experts_args args, const lks_bf16 *results) {
     constexpr int IN_FLIGHT = 8;
     admit_successor();
     await_predecessor();
     const int hidden = args.shape.hidden;
-    if (blockIdx.y * SUM_THREADS * VECTOR >= hidden) {
-        if (threadIdx.x < args.shape.top_k) {
-            tally_lone_route(args, args.routes[threadIdx.x]);
-        }
-        return;
-    }
     const int column = (blockIdx.y * SUM_THREADS + threadIdx.x) * VECTOR;
     if (column >= hidden) {
         return;
@@ -177,18 +164,17 @@ static __global__ void __launch_bounds__(SUM_THREADS, 8)
     for (int done = 0; done < args.shape.top_k; done += IN_FLIGHT) {
         uint4 terms[IN_FLIGHT];
         float weights[IN_FLIGHT];
-        bool held[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
             const size_t index = first + min(done + i, args.shape.top_k - 1);
             lks_expert_route route = args.routes[index];
-            held[i] = done + i < args.shape.top_k && held_expert(args, route.expert) >= 0;
-            terms[i] = stream_vector(results + index * hidden + column, LONE || held[i]);
-            weights[i] = held[i] ? route.weight : 0;
+            bool held = done + i < args.shape.top_k && held_expert(args, route.expert) >= 0;
+            terms[i] = stream_vector(results + index * hidden + column, held);
+            weights[i] = held ? route.weight : 0;
         }
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
-            floats term = unpack(!LONE || held[i] ? terms[i] : uint4{});
+            floats term = unpack(terms[i]);
 #pragma unroll
             for (int j = 0; j < VECTOR; j++) {
                 sum.at[j] += weights[i] * term.at[j];
@@ -198,10 +184,58 @@ static __global__ void __launch_bounds__(SUM_THREADS, 8)
     store_vector(args.output + (size_t)blockIdx.x * hidden + column, pack(sum));
 }
 
+/* A lone token's time is all latency, so a thread has only two columns, and lane k holds route k.
+ * The first product waited for the routes before it admitted the second, so they can be read early.
+ * The first warp tallies what the sort would have. */
+static __global__ void __launch_bounds__(SUM_THREADS)
+    sum_lone_routes(lks_experts_args args, const lks_bf16 *results) {
+    constexpr int IN_FLIGHT = 8;
+    admit_successor();
+    const int lane = threadIdx.x % WARP, pairs = args.shape.hidden / 2;
+    const int pair = blockIdx.x * SUM_THREADS + threadIdx.x;
+    const lks_expert_route *route = args.routes + min(lane, args.shape.top_k - 1);
+    const int expert = lane < args.shape.top_k ? held_expert(args, __ldcg(&route->expert)) : -1;
+    const float weight = expert >= 0 ? __ldcg(&route->weight) : 0;
+    const uint32_t held = __ballot_sync(ALL_LANES, expert >= 0);
+    auto *tally = reinterpret_cast<unsigned long long *>(args.tally);
+    const bool tallies = pair < WARP && expert >= 0;
+    if (tallies) {
+        prefetch_to_l2(tally + expert);
+        prefetch_to_l2(tally + args.shape.experts);
+    }
+    await_predecessor();
+    if (tallies) {
+        atomicAdd(tally + expert, 1);
+        atomicAdd(tally + args.shape.experts, 1);
+    }
+    const uint32_t *own = reinterpret_cast<const uint32_t *>(results) + pair;
+    float2 sum = {};
+#pragma unroll 1
+    for (int done = 0; done < args.shape.top_k; done += IN_FLIGHT) {
+        uint32_t terms[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            terms[i] = held >> (done + i) & 1 && pair < pairs ? own[(done + i) * pairs] : 0;
+        }
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            const float factor = __shfl_sync(ALL_LANES, weight, done + i);
+            sum = {fmaf(factor, low_of(terms[i]), sum.x), fmaf(factor, high_of(terms[i]), sum.y)};
+        }
+    }
+    if (pair < pairs) {
+        reinterpret_cast<uint32_t *>(args.output)[pair] = pack_pair(sum.x, sum.y);
+    }
+}
+
 void lks_cuda_sum_routes(lks_device *device, const lks_experts_args *args,
                          const lks_bf16 *results) {
-    const bool lone = args->shape.tokens == 1;
-    dim3 blocks(args->shape.tokens, blocks_for(args->shape.hidden, SUM_THREADS * VECTOR) + lone);
-    launch(device, "sum_routes", lone ? sum_routes<true> : sum_routes<false>, {blocks, SUM_THREADS},
-           *args, results);
+    const lks_experts_shape &shape = args->shape;
+    if (shape.tokens == 1) {
+        launch(device, "sum_lone_routes", sum_lone_routes,
+               {blocks_for(shape.hidden, 2 * SUM_THREADS), SUM_THREADS}, *args, results);
+    } else {
+        dim3 blocks(shape.tokens, blocks_for(shape.hidden, SUM_THREADS * VECTOR));
+        launch(device, "sum_routes", sum_routes, {blocks, SUM_THREADS}, *args, results);
+    }
 }
