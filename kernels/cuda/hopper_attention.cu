@@ -6,6 +6,7 @@
  * that one's softmax runs beside the other's products. */
 #include "kernels/cuda/ring.cuh"
 #include "kernels/cuda/softmax_rows.cuh"
+#include "kernels/cuda/tensor_map.h"
 #include "kernels/cuda/warpgroup.cuh"
 
 constexpr int ROWS = LKS_PREFILL_TILE_ROWS;
@@ -88,6 +89,7 @@ struct gatherer {
     static constexpr bool NARROW = Format::RUN > 1;
 
     const lks_attention_args &args;
+    const CUtensorMap &map;
     const cache_share share = {};
     /* Eight neighbours share no bank if those in odd panels start with their second vector. */
     const bool second_first = NARROW && share.vector / 8 % 2;
@@ -160,24 +162,43 @@ struct gatherer {
         }
     }
 
-    /* Keys, or values `skipped` bytes after them, with zeros for the positions that are not seen.
-     */
-    __device__ void fetch_tile(const attention_job &job, const sequence_pages &cache, int pages,
-                               int first, int skipped, stage_ring &ring) {
+    /* A thread for each panel of each page, whose block of the cache it gives. */
+    __device__ void copy_boxes(int block, uint32_t stage, shared_barrier landing) const {
+        constexpr int BOX_BYTES = LKS_PAGE_TOKENS * TILE_ROW_BYTES;
+        if (int box = threadIdx.x % WARPGROUP; box < tiles::BYTES / BOX_BYTES) {
+            landing.expect_bytes(BOX_BYTES);
+            copy_box(stage + box * BOX_BYTES, map, {box / PAGES * TILE_ROW_BYTES, 0, block},
+                     landing);
+        }
+    }
+
+    /* With zeros for the positions that are not seen. */
+    __device__ void copy_runs(const attention_job &job, const sequence_pages &cache, int pages,
+                              int first, bool values, uint32_t stage) const {
         const int head_dim = args.shape.head_dim;
         const unsigned own = first + share.row - job.seen.x;
         const unsigned count = share.vector * VECTOR < head_dim ? job.seen.y - job.seen.x : 0;
-        const uint32_t stage = ring.await_empty();
         const char *block = nullptr;
 #pragma unroll
         for (int round = 0; round < ROUNDS; round++) {
             const int later = round * cache_share::AT_ONCE;
             if (later % LKS_PAGE_TOKENS == 0) {
                 int page = __shfl_sync(ALL_LANES, pages, (share.row + later) / LKS_PAGE_TOKENS);
-                block = cache.keys(page, job.kv_head) + skipped;
+                block = cache.keys(page, job.kv_head) + (values ? cache.value_offset : 0);
             }
             Format::copy_run(stage + place_of(round), block, head_dim, index_of(round),
                              own + later < count);
+        }
+    }
+
+    __device__ void fetch_tile(const attention_job &job, const sequence_pages &cache, int pages,
+                               int first, bool values, stage_ring &ring) {
+        const uint32_t stage = ring.await_empty();
+        if (!NARROW && first >= job.seen.x && first + tiles::KEYS <= job.seen.y) {
+            copy_boxes((2 * pages + values) * args.shape.kv_heads + job.kv_head, stage,
+                       ring.landing());
+        } else {
+            copy_runs(job, cache, pages, first, values, stage);
         }
         if constexpr (NARROW) {
             commit_copies();
@@ -196,14 +217,14 @@ struct gatherer {
         int first = job.first_key<tiles::KEYS>();
         int pages = find_page(job, cache, first);
         int next_pages = find_page(job, cache, first + tiles::KEYS);
-        fetch_tile(job, cache, pages, first, 0, ring);
+        fetch_tile(job, cache, pages, first, false, ring);
         fetch_queries(job, queries);
         for (; first < job.seen.y; first += tiles::KEYS) {
             int later_pages = find_page(job, cache, first + 2 * tiles::KEYS);
             if (first + tiles::KEYS < job.seen.y) {
-                fetch_tile(job, cache, next_pages, first + tiles::KEYS, 0, ring);
+                fetch_tile(job, cache, next_pages, first + tiles::KEYS, false, ring);
             }
-            fetch_tile(job, cache, pages, first, cache.value_offset, ring);
+            fetch_tile(job, cache, pages, first, true, ring);
             pages = next_pages;
             next_pages = later_pages;
         }
@@ -344,7 +365,8 @@ struct attender {
 
 template <int D, typename Format>
 static __global__ void __launch_bounds__(THREADS, 1)
-    hopper_attention(const __grid_constant__ lks_attention_args args,
+    hopper_attention(const __grid_constant__ CUtensorMap map,
+                     const __grid_constant__ lks_attention_args args,
                      const __grid_constant__ ring_shape shape) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     __shared__ uint64_t barriers[2];
@@ -360,7 +382,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     const int warpgroup = uniform(threadIdx.x / WARPGROUP);
     if (warpgroup == ATTENDERS) {
         lower_registers<GATHERER_REGISTERS>();
-        gatherer<D, Format> gather = {args};
+        gatherer<D, Format> gather = {args, map};
         for_each_job(args, [&](const attention_job &job) { gather.fetch_job(job, ring, queries); });
         gather.template widen_stage<0>();
         finish_gathering();
@@ -379,6 +401,17 @@ static __global__ void __launch_bounds__(THREADS, 1)
 #endif
 }
 
+/* A BF16 cache's blocks, however many there are. A box is one panel of one of them. */
+static CUtensorMap map_blocks(lks_device *device, const lks_attention_args &args) {
+    const size_t row = args.shape.head_dim * sizeof(lks_bf16);
+    const lks_mapped_array blocks = {args.cache.pages,
+                                     3,
+                                     {{row, 0, TILE_ROW_BYTES},
+                                      {LKS_PAGE_TOKENS, row, LKS_PAGE_TOKENS},
+                                      {INT32_MAX, LKS_PAGE_TOKENS * row, 1}}};
+    return args.cache.dtype == LKS_BF16 ? lks_tensor_map(device, &blocks) : CUtensorMap{};
+}
+
 template <int D>
 static void launch_for(lks_device *device, const lks_attention_args *args) {
     using tiles = attention_tiles<D>;
@@ -389,7 +422,8 @@ static void launch_for(lks_device *device, const lks_attention_args *args) {
     const int64_t jobs = (int64_t)args->count * args->shape.kv_heads;
     with_cache_format(args->cache, [&](auto format) {
         launch(device, "hopper_attention", hopper_attention<D, decltype(format)>,
-               {lks_min(jobs, cuda->processors), THREADS, bytes}, *args, ring);
+               {lks_min(jobs, cuda->processors), THREADS, bytes}, map_blocks(device, *args), *args,
+               ring);
     });
 }
 
