@@ -6,14 +6,25 @@
 #include "base/array.h"
 #include "base/memory.h"
 #include "kernels/cuda/dynamic.h"
-#include "kernels/cuda/products.h"
-
-/* What NVIDIA advises for Hopper; with less, its best kernels are passed over. */
-static const size_t WORKSPACE_BYTES = 32 << 20;
 
 enum {
-    MOST_FP8_TOKENS = 1 << 16
+    /* What NVIDIA advises for Hopper; with less, its best kernels are passed over. */
+    WORKSPACE_BYTES = 32 << 20,
+    MOST_FP8_TOKENS = 1 << 16,
+    /* Beyond these, writing sums out in FP32 costs more than the better kernel gains. */
+    MOST_BARE_TOKENS = 64,
+    MOST_BARE_SUMS = MOST_BARE_TOKENS << 16,
 };
+
+typedef struct {
+    float ones[MOST_FP8_TOKENS], zero;
+} constants;
+
+typedef struct {
+    char workspace[WORKSPACE_BYTES];
+    float sums[MOST_BARE_SUMS];
+    constants constants;
+} device_memory;
 
 typedef struct {
     int tokens, rows, columns, dtype, output_dtype;
@@ -47,8 +58,7 @@ struct lks_blas {
     lks_device *device;
     cublasLtHandle_t handle;
     cublasLtMatmulPreference_t preference;
-    void *workspace;
-    float *token_scales;           /* [MOST_FP8_TOKENS], after the workspace */
+    device_memory *memory;
     LKS_ARRAY(product_plan) plans; /* few, since steps are padded to a ladder of sizes */
 };
 
@@ -83,13 +93,22 @@ static void prefer(lks_blas *blas, cublasLtMatmulPreferenceAttributes_t what, co
     check(blas, blas->cublasLtMatmulPreferenceSetAttribute(blas->preference, what, value, bytes));
 }
 
+static bool write_constants(const lks_blas *blas, lks_error *error) {
+    constants *values = LKS_NEW(constants, 1);
+    for (size_t i = 0; i < LKS_LENGTH(values->ones); i++) {
+        values->ones[i] = 1;
+    }
+    lks_device_copy(blas->device, &blas->memory->constants, values, sizeof *values);
+    bool ok = blas->device->runtime->finish(blas->device, error);
+    free(values);
+    return ok;
+}
+
 lks_blas *lks_blas_open(lks_device *device, lks_error *error) {
     lks_blas *blas = LKS_NEW(lks_blas, 1);
     blas->device = device;
-    blas->workspace =
-        device->runtime->allocate(device, WORKSPACE_BYTES + MOST_FP8_TOKENS * sizeof(float), error);
-    bool loaded = blas->workspace && load(blas, error);
-    blas->token_scales = loaded ? (float *)((char *)blas->workspace + WORKSPACE_BYTES) : NULL;
+    blas->memory = device->runtime->allocate(device, sizeof *blas->memory, error);
+    bool loaded = blas->memory && write_constants(blas, error) && load(blas, error);
     if (loaded && check(blas, blas->cublasLtCreate(&blas->handle)) &&
         check(blas, blas->cublasLtMatmulPreferenceCreate(&blas->preference))) {
         /* Split sums stay in FP32 until the end. */
@@ -100,7 +119,8 @@ lks_blas *lks_blas_open(lks_device *device, lks_error *error) {
              matrix <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES; matrix++) {
             prefer(blas, matrix, &alignment, sizeof alignment);
         }
-        prefer(blas, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &WORKSPACE_BYTES, sizeof(size_t));
+        size_t room = WORKSPACE_BYTES;
+        prefer(blas, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &room, sizeof room);
     }
     if (!loaded || !device->runtime->healthy(device, error)) {
         lks_blas_close(blas);
@@ -126,7 +146,7 @@ void lks_blas_close(lks_blas *blas) {
     if (blas->handle) {
         blas->cublasLtDestroy(blas->handle);
     }
-    blas->device->runtime->release(blas->device, blas->workspace);
+    blas->device->runtime->release(blas->device, blas->memory);
     free(blas->plans.items);
     free(blas);
 }
@@ -145,17 +165,21 @@ static bool lay_out(lks_blas *blas, cublasLtMatrixLayout_t *layout, lks_dtype dt
                  blas->cublasLtMatrixLayoutCreate(layout, type, columns, rows, (int64_t)stride));
 }
 
+/* An FP8 product that is not bare. */
+static bool has_scales(product_shape shape) {
+    return shape.dtype == LKS_FP8 && shape.output_dtype == LKS_BF16;
+}
+
 /* A scale for each row of the weight and each token. It takes both or neither, and only from 12.9.
- */
+ * A static scale is the whole product's factor, which is therefore on the device. */
 static bool scale_by_vectors(lks_blas *blas, const product_plan *plan) {
 #if CUBLAS_VERSION >= 120900
     int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
-    int8_t in_tensor_cores = 1; /* where our own kernel adds too */
+    int32_t factors = CUBLASLT_POINTER_MODE_DEVICE;
     return blas->cublasLtMatmulDescSetAttribute(plan->operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
                                                 &mode, sizeof mode) == CUBLAS_STATUS_SUCCESS &&
            set(blas, plan, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, &mode, sizeof mode) &&
-           set(blas, plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &in_tensor_cores,
-               sizeof in_tensor_cores);
+           set(blas, plan, CUBLASLT_MATMUL_DESC_POINTER_MODE, &factors, sizeof factors);
 #else
     (void)blas;
     (void)plan;
@@ -169,7 +193,7 @@ static const float *row_scales(const lks_matrix *weight) {
 }
 
 static const float *token_scales(const lks_blas *blas, lks_scaling scaling) {
-    return scaling.kind == LKS_QUANTISE_STATIC ? blas->token_scales : scaling.scales;
+    return scaling.kind == LKS_QUANTISE_STATIC ? blas->memory->constants.ones : scaling.scales;
 }
 
 /* The choice of an algorithm looks at these too. */
@@ -177,7 +201,7 @@ static bool set_pointers(lks_blas *blas, const product_plan *plan, const lks_lin
     const float *rows = row_scales(&args->weight);
     const float *tokens = token_scales(blas, args->input_scaling);
     return set(blas, plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &args->bias, sizeof args->bias) &&
-           (plan->shape.dtype != LKS_FP8 ||
+           (!has_scales(plan->shape) ||
             (set(blas, plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &rows, sizeof rows) &&
              set(blas, plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &tokens, sizeof tokens)));
 }
@@ -186,6 +210,7 @@ static bool describe(lks_blas *blas, product_plan *plan, const lks_linear_args *
     product_shape shape = plan->shape;
     size_t weight_stride =
         lks_matrix_planes(&args->weight).code_stride * 8 / lks_dtype_bits(shape.dtype);
+    int8_t in_tensor_cores = (int8_t)(shape.dtype == LKS_FP8); /* where our own kernel adds too */
     cublasOperation_t transpose = CUBLAS_OP_T;
     return check(blas, blas->cublasLtMatmulDescCreate(&plan->operation, CUBLAS_COMPUTE_32F,
                                                       CUDA_R_32F)) &&
@@ -194,8 +219,9 @@ static bool describe(lks_blas *blas, product_plan *plan, const lks_linear_args *
            lay_out(blas, &plan->weight, shape.dtype, shape.rows, shape.columns, weight_stride) &&
            lay_out(blas, &plan->input, shape.dtype, shape.tokens, shape.columns, shape.columns) &&
            lay_out(blas, &plan->output, shape.output_dtype, shape.tokens, shape.rows, shape.rows) &&
-           (shape.dtype != LKS_FP8 || scale_by_vectors(blas, plan)) &&
-           set_pointers(blas, plan, args);
+           set(blas, plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &in_tensor_cores,
+               sizeof in_tensor_cores) &&
+           (!has_scales(shape) || scale_by_vectors(blas, plan)) && set_pointers(blas, plan, args);
 }
 
 static cublasLtEpilogue_t epilogue_for(bool bias, bool gelu) {
@@ -230,30 +256,49 @@ static const product_plan *find_plan(lks_blas *blas, const lks_linear_args *args
 }
 
 /* With FP8, every vector and matrix must start and end on a multiple of 16 bytes. */
+static bool multiplies_codes(const lks_linear_args *args) {
+    return args->weight.dtype == LKS_FP8 && args->input_scaling.kind &&
+           args->output_dtype == LKS_BF16 && args->weight.rows % 16 == 0;
+}
+
 static bool suits(const lks_blas *blas, const lks_linear_args *args) {
-    if (args->weight.dtype != LKS_FP8) {
-        return args->weight.dtype == LKS_BF16;
+    return args->weight.dtype == LKS_BF16 ||
+           (multiplies_codes(args) && args->tokens % 4 == 0 && args->tokens <= MOST_FP8_TOKENS &&
+            (uintptr_t)token_scales(blas, args->input_scaling) % 16 == 0);
+}
+
+static bool multiply(lks_blas *blas, const lks_linear_args *args, bool gelu) {
+    const product_plan *plan = find_plan(blas, args, gelu);
+    if (!plan->found || !set_pointers(blas, plan, args)) {
+        return false;
     }
-    return args->input_scaling.kind && args->output_dtype == LKS_BF16 &&
-           args->weight.rows % 16 == 0 && args->tokens % 4 == 0 &&
-           args->tokens <= MOST_FP8_TOKENS &&
-           (uintptr_t)token_scales(blas, args->input_scaling) % 16 == 0;
+    const float *factor = &(float){1}, *zero = &(float){0};
+    if (has_scales(plan->shape)) {
+        bool is_static = args->input_scaling.kind == LKS_QUANTISE_STATIC;
+        factor = is_static ? args->input_scaling.scales : blas->memory->constants.ones;
+        zero = &blas->memory->constants.zero;
+    }
+    check(blas, blas->cublasLtMatmul(blas->handle, plan->operation, factor, args->weight.data,
+                                     plan->weight, args->input, plan->input, zero, args->output,
+                                     plan->output, args->output, plan->output, &plan->algorithm,
+                                     blas->memory->workspace, WORKSPACE_BYTES,
+                                     lks_cuda(blas->device)->stream));
+    return true;
 }
 
 bool lks_blas_multiply(lks_device *device, const lks_linear_args *args, bool gelu) {
     lks_blas *blas = lks_cuda(device)->blas;
-    const product_plan *plan = suits(blas, args) ? find_plan(blas, args, gelu) : NULL;
-    const float one = 1;
-    const float nothing = 0;
-    if (!plan || !plan->found || !set_pointers(blas, plan, args)) {
-        return false;
-    }
-    if (args->input_scaling.kind == LKS_QUANTISE_STATIC) {
-        lks_cuda_repeat_scale(device, args->input_scaling.scales, blas->token_scales, args->tokens);
-    }
-    check(blas, blas->cublasLtMatmul(blas->handle, plan->operation, &one, args->weight.data,
-                                     plan->weight, args->input, plan->input, &nothing, args->output,
-                                     plan->output, args->output, plan->output, &plan->algorithm,
-                                     blas->workspace, WORKSPACE_BYTES, lks_cuda(device)->stream));
-    return true;
+    return suits(blas, args) && multiply(blas, args, gelu);
+}
+
+const float *lks_blas_sum_codes(lks_device *device, const lks_linear_args *args) {
+    lks_blas *blas = lks_cuda(device)->blas;
+    const lks_linear_args bare = {.input = args->input,
+                                  .weight = args->weight,
+                                  .output = blas->memory->sums,
+                                  .output_dtype = LKS_F32,
+                                  .tokens = args->tokens};
+    bool few = args->tokens <= MOST_BARE_TOKENS &&
+               (size_t)args->tokens * args->weight.rows <= MOST_BARE_SUMS;
+    return few && multiplies_codes(args) && multiply(blas, &bare, false) ? bare.output : NULL;
 }

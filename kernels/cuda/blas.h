@@ -10,3 +10,8 @@ void lks_blas_close(lks_blas *blas);
  * approximation if asked. Returns false, having queued nothing, if the library has no such product.
  */
 bool lks_blas_multiply(lks_device *device, const lks_linear_args *args, bool gelu);
+
+/* With a scale for each row, cuBLASLt has only one kernel, which is slow for few tokens. For those,
+ * this gives an FP8 product's sums without scales or bias, [tokens, weight.rows], which last until
+ * the next call. Otherwise it does nothing, and gives NULL. */
+const float *lks_blas_sum_codes(lks_device *device, const lks_linear_args *args);

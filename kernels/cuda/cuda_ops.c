@@ -54,7 +54,9 @@ static void multiply(lks_device *device, lks_product_args product, bool narrow, 
         product.output_dtype = LKS_FP8;
         product.output_scale = scaling.scales;
     }
-    if (narrow && product.tokens <= LKS_STREAMED_TOKENS && lks_cuda(device)->hopper) {
+    if (product.sums) {
+        lks_cuda_finish_product(device, &product);
+    } else if (narrow && product.tokens <= LKS_STREAMED_TOKENS && lks_cuda(device)->hopper) {
         lks_cuda_streamed_product(device, &product);
     } else if (narrow) {
         lks_cuda_narrow_product(device, &product);
@@ -99,7 +101,9 @@ static bool is_small(const lks_linear_args *args) {
 /* Each kernel adds in an order of its own, so a deterministic device keeps to the wide ones. */
 static void linear(lks_device *device, const lks_linear_args *args) {
     bool few = is_small(args);
-    if (!few && !device->deterministic && multiply_through_blas(device, args)) {
+    bool suits_blas = !few && !device->deterministic;
+    const float *sums = suits_blas ? lks_blas_sum_codes(device, args) : NULL;
+    if (suits_blas && !sums && multiply_through_blas(device, args)) {
         return;
     }
     few |= lks_is_quantised(args->weight.dtype) && args->tokens <= MOST_NARROW_PACKED_TOKENS;
@@ -113,7 +117,8 @@ static void linear(lks_device *device, const lks_linear_args *args) {
                                 .gate = args->gate,
                                 .output = args->output,
                                 .output_dtype = args->output_dtype,
-                                .tile_routes = choose_tile(&args->weight, args->tokens, narrow)};
+                                .tile_routes = choose_tile(&args->weight, args->tokens, narrow),
+                                .sums = sums};
     multiply(device, product, narrow, args->output_scaling, args->scratch);
 }
 

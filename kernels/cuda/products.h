@@ -35,6 +35,7 @@ typedef struct {
     int tile_routes, most_tiles;
     /* A lone token's routes need no sorting: if these are given, each of them is a tile. */
     const lks_expert_route *lone_routes;
+    const float *sums; /* [tokens, weight.rows], if the library has made them, without scales */
 } lks_product_args;
 
 /* For one narrow tile or two, in any format. The weight meets whole rows of the input. */
@@ -55,11 +56,13 @@ typedef struct {
 void lks_cuda_wide_bf16_product(lks_device *device, const lks_products *products);
 void lks_cuda_wide_packed_product(lks_device *device, const lks_products *products);
 
-/* For the library's products: the quantise op of an input that is twice as wide and is gated first,
- * and one scale written out for every token. */
+/* For a dense product that has its sums. */
+void lks_cuda_finish_product(lks_device *device, const lks_product_args *args);
+
+/* For the library's products: the quantise op of an input that is twice as wide and is gated first.
+ */
 void lks_cuda_gate_and_quantise(lks_device *device, const lks_quantise_args *args,
                                 lks_gate_kind gate);
-void lks_cuda_repeat_scale(lks_device *device, const float *scale, float *copies, int count);
 
 /* The rest of the linear_gelu op, once its output holds the product. */
 void lks_cuda_gelu(lks_device *device, const lks_linear_gelu_args *args);

@@ -63,16 +63,3 @@ void lks_cuda_gate_and_quantise(lks_device *device, const lks_quantise_args *arg
 void lks_cuda_quantise(lks_device *device, const lks_quantise_args *args) {
     lks_cuda_gate_and_quantise(device, args, LKS_GATE_NONE);
 }
-
-static __global__ void repeat_scale(const float *scale, float *copies, int count) {
-    await_predecessor();
-    if (int index = blockIdx.x * blockDim.x + threadIdx.x; index < count) {
-        copies[index] = *scale;
-    }
-}
-
-void lks_cuda_repeat_scale(lks_device *device, const float *scale, float *copies, int count) {
-    constexpr int THREADS = 256;
-    launch(device, "repeat_scale", repeat_scale, {blocks_for(count, THREADS), THREADS}, scale,
-           copies, count);
-}

@@ -1,5 +1,5 @@
 /* In place of cuBLASLt: the one product that lockstep asks of it, D = A^T B + bias, in BF16, or in
- * FP8 with a scale for each row and column of D, and with or without GELU. */
+ * FP8 with any scales for the rows, the columns and all of D, and with or without GELU. */
 #include <cublasLt.h>
 
 #include "tests/emulator/device_memory.hpp"
@@ -18,6 +18,7 @@ struct operation {
     cublasOperation_t left = CUBLAS_OP_N;
     cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     const void *bias = nullptr, *left_scales = nullptr, *right_scales = nullptr;
+    cublasLtPointerMode_t factors = CUBLASLT_POINTER_MODE_HOST;
 };
 
 template <typename T, typename Handle>
@@ -64,7 +65,7 @@ float dot(const float *a, const float *b, size_t count) {
 }
 
 void multiply(const std::vector<float> &a, const std::vector<float> &b, operation described,
-              void *output, layout result) {
+              float factor, void *output, layout result) {
     size_t depth = a.size() / result.rows;
     std::vector<float> offsets = described.bias
                                      ? widened(described.bias, {CUDA_R_16BF, result.rows, 1, 0})
@@ -75,7 +76,7 @@ void multiply(const std::vector<float> &a, const std::vector<float> &b, operatio
     for (size_t i = 0; i < count; i++) {
         size_t row = i % result.rows;
         size_t column = i / result.rows;
-        float sum = offsets[row] + scale(described.left_scales, row) *
+        float sum = offsets[row] + factor * scale(described.left_scales, row) *
                                        scale(described.right_scales, column) *
                                        dot(&a[row * depth], &b[column * depth], depth);
         if (described.epilogue & CUBLASLT_EPILOGUE_GELU) {
@@ -149,6 +150,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
         memcpy(&described->left_scales, buf, sizeInBytes);
     } else if (attr == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) {
         memcpy(&described->right_scales, buf, sizeInBytes);
+    } else if (attr == CUBLASLT_MATMUL_DESC_POINTER_MODE) {
+        memcpy(&described->factors, buf, sizeInBytes);
     }
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -176,11 +179,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t computeDesc
                     (uintptr_t)described.right_scales) %
                        16 ==
                    0;
+    bool on_device = described.factors == CUBLASLT_POINTER_MODE_DEVICE;
     if (!aligned || described.left != CUBLAS_OP_T || left.type != right.type ||
-        result.stride != result.rows || *static_cast<const float *>(alpha) != 1 ||
-        *static_cast<const float *>(beta) != 0) {
+        result.stride != result.rows || (!on_device && *static_cast<const float *>(alpha) != 1) ||
+        (on_device ? scale(beta, 0) : *static_cast<const float *>(beta)) != 0) {
         return CUBLAS_STATUS_NOT_SUPPORTED;
     }
-    enqueue([=] { multiply(widened(A, left), widened(B, right), described, D, result); });
+    enqueue([=] {
+        multiply(widened(A, left), widened(B, right), described, on_device ? scale(alpha, 0) : 1, D,
+                 result);
+    });
     return CUBLAS_STATUS_SUCCESS;
 }
