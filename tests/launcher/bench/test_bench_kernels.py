@@ -42,7 +42,7 @@ def test_the_layer_keeps_the_models_format(device, model, named):
     assert f"# format: {named}" in lockstep("bench", "kernels", "--model", *model, *flags).stdout
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(real=True))])
 def test_a_dense_models_ops_are_timed_at_its_shapes(device, tmp_path):
     path = tmp_path / "figures.json"
     flags = ["--device", device, "--max-num-batched-tokens", 64, "--json", path, "-q", "fp8"]
