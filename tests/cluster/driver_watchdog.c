@@ -21,6 +21,8 @@ static void stop_as_mpi_ends(void) {
 static void misbehave(const lks_world *world, const char *fault) {
     if (strcmp(fault, "stops-while-loading") == 0) {
         raise(SIGSTOP);
+        /* mpirun wakes it to end it, and may crash if the ranks then reach MPI_Finalize. */
+        pause();
     } else if (strcmp(fault, "stops-as-mpi-ends") == 0) {
         stop_as_mpi_ends();
     } else if (strcmp(fault, "blocks-while-loading") == 0) {
